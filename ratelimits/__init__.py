@@ -1,0 +1,1 @@
+"""Plans, API keys and endpoint costs in the Django admin, enforced on Redis."""

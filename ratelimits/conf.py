@@ -1,0 +1,129 @@
+"""The RATELIMITS setting, read lazily and checked."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from ratelimits import process
+
+HEADER_FAMILIES = ("ratelimit", "x-ratelimit", "policy", "ietf")
+CAPTCHA_PROVIDERS = ("turnstile", "hcaptcha", "recaptcha")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    ENABLED: bool = True
+    CACHE: str | None = "default"
+    CLUSTER: bool = False
+    PATHS: Sequence[str] = ("/",)
+    TIMEOUT: float = 0.25
+    ON_OUTAGE: str = "local"
+    TRUSTED_PROXIES: Sequence[str] | int = ()
+    IDENTIFY: str | None = None
+    HEADERS: Sequence[str] = ("ratelimit", "x-ratelimit", "policy")
+    REFUSAL_BODY: str | None = None
+    API_KEY_PREFIX: str = "rl_"
+    MAX_HELD: int | None = None
+    CAPTCHA: Mapping[str, str] | None = None
+    ALERT_EMAILS: Sequence[str] = ()
+    SLACK_SECRET_URL: str | None = None
+    SITE_URL: str | None = None
+    METRICS_TOKEN: str | None = None
+
+
+def _list_of(valid: Callable[[str], object]) -> Callable[[Any], bool]:
+    return lambda value: (
+        isinstance(value, list | tuple) and all(isinstance(v, str) and valid(v) for v in value)
+    )
+
+
+def _optional(pattern: str) -> Callable[[Any], bool]:
+    return lambda value: value is None or bool(re.fullmatch(pattern, value))
+
+
+def _proxies(value: Any) -> bool:
+    if type(value) is int:
+        return value >= 0
+    return _list_of(lambda text: ipaddress.ip_network(text.strip(), strict=False))(value)
+
+
+def _captcha(value: Any) -> bool:
+    required = {"PROVIDER", "SITE_KEY", "SECRET_KEY"}
+    return value is None or (
+        required <= set(value) <= required | {"VERIFY_URL"}
+        and value["PROVIDER"] in CAPTCHA_PROVIDERS
+    )
+
+
+_BOOLEAN = (lambda value: isinstance(value, bool), "True or False")
+_FUNCTION = (_optional(r"\w+(\.\w+)+"), "the dotted path of a function, or None")
+_URL = (_optional(r"(https?://\S+)?"), "an http(s) URL, or None")
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "ENABLED": _BOOLEAN,
+    "CACHE": (_optional(".+"), "an alias from CACHES, or None"),
+    "CLUSTER": _BOOLEAN,
+    "PATHS": (_list_of(lambda p: p.startswith("/")), 'a list of prefixes, such as ["/api/"]'),
+    "TIMEOUT": (lambda value: 0 < value <= 30, "seconds, above 0 and at most 30"),
+    "ON_OUTAGE": (lambda v: v in ("local", "allow", "refuse"), '"local", "allow" or "refuse"'),
+    "TRUSTED_PROXIES": (
+        _proxies,
+        'a list of networks, such as ["10.0.0.0/8"], or a number of hops',
+    ),
+    "IDENTIFY": _FUNCTION,
+    "HEADERS": (_list_of(HEADER_FAMILIES.__contains__), f"a list drawn from {HEADER_FAMILIES}"),
+    "REFUSAL_BODY": _FUNCTION,
+    "API_KEY_PREFIX": (
+        lambda value: bool(re.fullmatch(r"[A-Za-z0-9_]{1,15}_", value)),
+        'up to 16 letters, digits and underscores that end in one, such as "acme_"',
+    ),
+    "MAX_HELD": (lambda v: v is None or (type(v) is int and v > 0), "a number above 0, or None"),
+    "CAPTCHA": (_captcha, f"a dict of PROVIDER (one of {CAPTCHA_PROVIDERS}), SITE_KEY, SECRET_KEY"),
+    "ALERT_EMAILS": (_list_of(lambda text: "@" in text), "a list of email addresses"),
+    "SLACK_SECRET_URL": _URL,
+    "SITE_URL": _URL,
+    "METRICS_TOKEN": (_optional(r"\S*"), "a string with no spaces, or None"),
+}
+
+
+def problems() -> Iterator[str]:
+    """Say what is wrong with RATELIMITS. Values are never quoted, since some are secrets."""
+    given = getattr(settings, "RATELIMITS", {})
+    if not isinstance(given, Mapping):
+        yield "RATELIMITS must be a dict."
+        return
+    for name, value in given.items():
+        if name not in _RULES:
+            close = get_close_matches(str(name).upper(), _RULES, n=1)
+            yield f"RATELIMITS has no setting {name!r}." + "".join(
+                f" Did you mean {guess!r}?" for guess in close
+            )
+            continue
+        valid, expected = _RULES[name]
+        try:
+            ok = valid(value)
+        except (TypeError, ValueError):
+            ok = False
+        if not ok:
+            yield f"RATELIMITS[{name!r}] must be {expected}."
+
+
+@process.per_process
+def conf() -> Settings:
+    if found := list(problems()):
+        raise ImproperlyConfigured(" ".join(found))
+    given = getattr(settings, "RATELIMITS", {})
+    return Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+
+
+@receiver(setting_changed)
+def _follow_settings(setting: str, **kwargs: Any) -> None:
+    if setting in ("RATELIMITS", "CACHES", "ROOT_URLCONF", "STATIC_URL", "MEDIA_URL", "SECRET_KEY"):
+        process.reset()
