@@ -1,0 +1,55 @@
+"""The answer to "may this call go ahead?"."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ratelimits.engine.counters import COST, Counter
+
+
+class Reading(NamedTuple):
+    """One counter's state. `used` exceeds the capacity when the client is in debt."""
+
+    counter: Counter
+    used: int
+    reset_after: float
+
+    @property
+    def remaining(self) -> int:
+        return max(self.counter.rate.capacity - self.used, 0)
+
+
+@dataclass(slots=True)
+class Decision:
+    """After the third call in ten seconds at "2/minute", as a sliding log:
+
+    allowed      False
+    remaining    0, what is left of the limit closest to running out, or of the one that refused
+    retry_after  50.0; None when allowed, and when the cost can never fit
+    reset_after  55.0, until that limit is whole again
+    counter      that limit; None when no limit applied, or Redis is down and ON_OUTAGE decided
+    degraded     True when Redis could not be asked
+    """
+
+    allowed: bool
+    remaining: int = 0
+    retry_after: float | None = None
+    reset_after: float = 0.0
+    counter: Counter | None = None
+    at: float = field(default=0.0, repr=False)  # Unix milliseconds, by the clock that decided
+    degraded: bool = False
+    delay: float = field(default=0.0, repr=False)  # hold the call this long: its turn is booked
+    patience: float = field(default=0.0, repr=False)  # refused, but may be held for this long
+    shadowed: Sequence[Counter] = field(default=(), repr=False)  # these would have refused
+    readings: Sequence[Reading] = field(default=(), repr=False)  # every counter, after a peek
+    granted: int = field(default=1, repr=False)  # how many calls a lease paid for
+    horizon: float = field(default=0.0, repr=False)  # and for how long they may be spent
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def calls_left(self, cost: int) -> float:
+        """How many more calls of this cost fit the counter. For picking the strictest decision."""
+        counter = self.counter
+        need = cost if counter and counter.meter == COST else 1
+        return self.remaining / need if counter and counter.rate.period and need else float("inf")

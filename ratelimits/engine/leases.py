@@ -1,0 +1,115 @@
+"""Leased counting: prepay a batch of calls, spend it locally, hand back what is left."""
+
+import threading
+from dataclasses import dataclass
+
+from ratelimits.engine import clock, io
+from ratelimits.engine.budget import LEASE, Budget, Subjects
+from ratelimits.engine.counters import COST, REQUESTS
+from ratelimits.engine.decision import Decision
+from ratelimits.engine.rates import Algorithm
+from ratelimits.engine.store import store
+from ratelimits.process import Every, per_process
+
+LIFETIME = 0.25
+MAX_BATCH = 1000
+_SWEEP = 0.1
+
+
+def can_lease(budget: Budget) -> bool:
+    """Slots, delays, spacing and shadow counts all need Redis to see each call as it comes."""
+    return not any(
+        c.shadow
+        or c.max_delay
+        or c.rate.algorithm in (Algorithm.CONCURRENCY, Algorithm.LEAKY_BUCKET)
+        for c in budget.counters
+    )
+
+
+@dataclass(slots=True)
+class Lease:
+    paid: Decision
+    taken: float
+    expires: float
+    unspent: list[int]  # the `remaining` to report for each call left; pop() is atomic
+    batch: int
+
+
+class Leases:
+    def __init__(self) -> None:
+        store()  # built first, so closed last
+        self._leases: dict[tuple[Budget, Subjects, int], Lease] = {}
+        self._lock = threading.Lock()
+        self._pulse = Every(_SWEEP, self.sweep)
+
+    async def hit(
+        self, aio: bool, budget: Budget, subjects: Subjects, cost: int, on_outage: str | None
+    ) -> Decision:
+        key, now = (budget, subjects, cost), clock.now()
+        lease = self._leases.get(key)
+        batch = 1
+        if lease and now < lease.expires:
+            try:
+                paid, age = lease.paid, now - lease.taken
+                reset = max(paid.reset_after - age, 0.0)
+                return Decision(
+                    True, lease.unspent.pop(), None, reset, paid.counter, paid.at + age * 1000
+                )
+            except IndexError:
+                batch = min(lease.batch * 4, MAX_BATCH)
+        elif lease:
+            batch = max(lease.paid.granted - await self._hand_back(aio, key, lease), 1)
+
+        counting = store()
+        if batch == 1:
+            decision = await counting.hit(aio, budget, subjects, cost, 0, on_outage)
+        else:
+            fraction = 2 * counting.processes  # of what is left: batches shrink near the limit
+            decision = await counting.run(
+                aio, budget, subjects, LEASE, cost, batch, 0, fraction, on_outage
+            )
+        if not decision.allowed:
+            lease = None
+        else:
+            meter = decision.counter.meter if decision.counter else ""
+            step, left = {COST: cost, REQUESTS: 1}.get(meter, 0), decision.remaining
+            unspent = [left + step * calls for calls in range(decision.granted)]
+            decision.remaining = unspent.pop()
+            life = min(LIFETIME, decision.horizon) if unspent else LIFETIME
+            lease = Lease(decision, now, now + life, unspent, decision.granted)
+        with self._lock:
+            other = self._leases.pop(key, None)
+            if lease:
+                self._leases[key] = lease
+        if other:  # taken by another thread meanwhile, or spent
+            await self._hand_back(aio, key, other)
+        return decision
+
+    async def _hand_back(self, aio: bool, key: tuple[Budget, Subjects, int], lease: Lease) -> int:
+        count = 0
+        try:
+            while True:
+                lease.unspent.pop()
+                count += 1
+        except IndexError:
+            if count:
+                await store().refund(aio, *key, lease.paid, times=count)
+        return count
+
+    def sweep(self, everything: bool = False) -> None:
+        now = clock.now()
+        for key, lease in list(self._leases.items()):
+            if everything or now >= lease.expires:
+                unspent = io.run(self._hand_back(False, key, lease))
+                lease.paid.granted -= unspent  # what was used sizes the next batch
+            if now >= lease.expires + LIFETIME:
+                with self._lock:
+                    if self._leases.get(key) is lease:
+                        del self._leases[key]
+
+    def close(self) -> None:
+        self._pulse.stop()
+        self.sweep(everything=True)
+
+
+leases = per_process(Leases)

@@ -1,0 +1,59 @@
+"""Where Redis is and how to log in, read from a cache alias's settings."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
+from redis.connection import parse_url
+
+_parse_url: Any = parse_url
+_BACKENDS = ("django_redis.cache.RedisCache", "django.core.cache.backends.redis.RedisCache")
+# Everything else in the alias (timeouts, retries, parsers, pool sizes) is for the cache alone.
+_SHARED = re.compile(r"host|port|path|db|username|password|credential_provider|ssl_.*")
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    transport: str  # the name of the connection class, in both redis and redis.asyncio
+    options: dict[str, Any]
+    prefix: str
+    seeds: list[tuple[str, int]]  # every host in LOCATION
+    sentinels: list[tuple[str, int]]
+    sentinel_options: dict[str, Any]
+
+    @classmethod
+    def of(cls, alias: str) -> "Location":
+        cache = settings.CACHES.get(alias)
+        if cache is None:
+            raise ImproperlyConfigured(f"RATELIMITS['CACHE'] is {alias!r}, which is not in CACHES.")
+        backend = import_string(str(cache["BACKEND"]))
+        if not any(f"{base.__module__}.{base.__name__}" in _BACKENDS for base in backend.__mro__):
+            raise ImproperlyConfigured(
+                f"The cache {alias!r} uses {cache['BACKEND']}, but limits are counted in Redis."
+            )
+        where: Any = cache.get("LOCATION", "")
+        try:
+            urls = re.split("[;,](?=\\s*\\w+://)", where) if isinstance(where, str) else where
+            parsed: list[dict[str, Any]] = [_parse_url(url.strip()) for url in urls]
+            primary = parsed[0]
+        except (ValueError, IndexError):
+            raise ImproperlyConfigured(
+                f"The LOCATION of the cache {alias!r} must be a redis://, rediss:// or unix:// URL."
+            ) from None
+        given: Any = cache.get("OPTIONS", {})
+        options = {name.lower(): value for name, value in given.items() if value is not None}
+        options |= given.get("CONNECTION_POOL_KWARGS", {}) | primary
+        transport = getattr(options.get("connection_class"), "__name__", "")
+        prefix = cache.get("KEY_PREFIX")
+        return cls(
+            transport=next((t for t in ("SSL", "UnixDomainSocket") if t in transport), "")
+            + "Connection",
+            options={name: value for name, value in options.items() if _SHARED.fullmatch(name)},
+            prefix=re.sub("[{}]", "|", f"{prefix}:rl:") if prefix else "rl:",  # no stray hash tag
+            seeds=[(url.get("host", "localhost"), url.get("port", 6379)) for url in parsed],
+            sentinels=list(given.get("SENTINELS", ())),
+            sentinel_options=given.get("SENTINEL_KWARGS") or {},
+        )

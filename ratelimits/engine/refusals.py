@@ -1,0 +1,90 @@
+"""Refusals remembered in-process, so that a flood costs Redis almost nothing."""
+
+from dataclasses import replace
+
+from ratelimits.engine import clock
+from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.counters import COST
+from ratelimits.engine.decision import Decision
+
+REMEMBERED_FOR = 1.0
+MAX_SUBJECTS = 20_000
+_MAX_EACH = 32
+
+
+class Refusals:
+    """Each is for one subject, budget and cost, and never outlasts its `retry_after`."""
+
+    def __init__(self) -> None:
+        # subject -> (budget, subjects, cost) -> (when, trusted until, the refusal)
+        self.known: dict[
+            str, dict[tuple[Budget, Subjects, int], tuple[float, float, Decision]]
+        ] = {}
+
+    def remember(self, budget: Budget, subjects: Subjects, cost: int, decision: Decision) -> None:
+        """Note a refusal, or an allowed call that spent the last of a budget."""
+        counter, now = decision.counter, clock.now()
+        if counter is None or not counter.rate.period or decision.patience:
+            return
+        trusted = now + REMEMBERED_FOR
+        if decision.allowed:  # only for use in an outage: when the first unit frees is a guess
+            wait = decision.reset_after
+            if counter.rate.burst:
+                wait = min(wait, counter.rate.period / counter.rate.amount)
+            decision, trusted = replace(decision, allowed=False, retry_after=wait), now
+        subject = subjects[budget.counters[0].per]
+        if len(self.known) >= MAX_SUBJECTS and subject not in self.known:
+            self.known = dict(list(self.known.items())[MAX_SUBJECTS // 2 :])
+        mine = self.known.setdefault(subject, {})
+        if len(mine) >= _MAX_EACH:
+            mine.clear()
+        mine[budget, subjects, cost] = (now, trusted, decision)
+
+    def recall(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
+        mine = self.known.get(subjects[budget.counters[0].per])
+        if not mine or not (entry := mine.get((budget, subjects, cost))):
+            return None
+        now = clock.now()
+        return _aged(entry[2], now - entry[0]) if now < entry[1] else None
+
+    def standing(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
+        """Any refusal that would still hold for this call, however old. For outages."""
+        mine = self.known.get(subjects[budget.counters[0].per], {})
+        for (_, whose, _), (when, _, decision) in list(mine.items()):
+            counter = decision.counter
+            if (
+                counter is not None
+                and counter in budget.counters
+                and decision.retry_after is not None
+                and whose[counter.per] == subjects[counter.per]
+                and (counter.meter != COST or cost > decision.remaining)
+                and (aged := _aged(decision, clock.now() - when)) is not None
+            ):
+                return aged
+        return None
+
+    def outdate(self, subject: str) -> None:
+        """The subject has spent more since, so its refusals understate the wait."""
+        now = clock.now()
+        entries = list(self.known.pop(subject, {}).items())
+        if kept := {
+            call: (when, when, refusal)
+            for call, (when, _, refusal) in entries
+            if when + (refusal.retry_after or 0) > now
+        }:
+            self.known[subject] = kept
+
+    def forget(self, subjects: Subjects) -> None:
+        for subject in subjects:
+            self.known.pop(subject, None)
+
+
+def _aged(refusal: Decision, age: float) -> Decision | None:
+    wait = refusal.retry_after
+    if wait is not None:
+        wait = round(wait - age, 3)
+        if wait <= 0 or age < 0:
+            return None
+    reset = max(refusal.reset_after - age, 0.0)
+    at = refusal.at + age * 1000
+    return Decision(False, refusal.remaining, wait, reset, refusal.counter, at, refusal.degraded)

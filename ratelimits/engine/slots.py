@@ -1,0 +1,70 @@
+"""Concurrency slots that this process holds: renewed while in use, and freed however work ends."""
+
+import random
+import time
+import weakref
+
+from ratelimits.engine import io
+from ratelimits.engine.budget import RENEW, Budget, Subjects
+from ratelimits.engine.decision import Decision
+from ratelimits.engine.store import store
+from ratelimits.process import Every, per_process
+
+_random = random.SystemRandom()
+
+
+def new_token() -> int:
+    return _random.randrange(1, 2**52)
+
+
+class Held:
+    """The slots that one decision took, kept for as long as `owner` exists."""
+
+    def __init__(
+        self, budget: Budget, subjects: Subjects, token: int, paid: Decision, owner: object
+    ) -> None:
+        self.budget, self.subjects, self.token, self.paid = budget.slots, subjects, token, paid
+        self.owner = weakref.ref(owner)
+        self.abandoned = False
+        self.interval = min(counter.lifetime for counter in self.budget.counters) / 3
+        self.renewed = time.monotonic()
+        keeper().held[token] = self
+
+    async def release(self, aio: bool) -> None:
+        if self.disown():
+            await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+
+    def keep_for(self, owner: object) -> None:
+        self.owner = weakref.ref(owner)
+
+    def abandon(self) -> None:
+        """Release within a moment, for callers that can neither block nor await."""
+        self.abandoned = True
+
+    def disown(self) -> bool:
+        """Stop renewing, and leave the slots taken. True the first time."""
+        return keeper().held.pop(self.token, None) is not None
+
+
+class Keeper:
+    def __init__(self) -> None:
+        store()  # built first, so closed last
+        self.held: dict[int, Held] = {}
+        self._pulse = Every(0.05, self.tend)
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        for held in list(self.held.values()):
+            if held.abandoned or held.owner() is None:
+                io.run(held.release(False))
+            elif now - held.renewed >= held.interval:
+                held.renewed = now
+                io.run(store().run(False, held.budget, held.subjects, RENEW, 0, token=held.token))
+
+    def close(self) -> None:
+        self._pulse.stop()
+        for held in list(self.held.values()):
+            io.run(held.release(False))
+
+
+keeper = per_process(Keeper)

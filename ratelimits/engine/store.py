@@ -1,0 +1,273 @@
+"""Where counting happens: in Redis, or in this process when there is no Redis or it has failed."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ratelimits.conf import conf
+from ratelimits.engine import clock, io
+from ratelimits.engine.budget import (
+    CHARGE,
+    HIT,
+    HOLD,
+    LEASE,
+    PEEK,
+    RESTORE,
+    SCRIPT,
+    Budget,
+    Subjects,
+    pack_call,
+)
+from ratelimits.engine.counters import COST
+from ratelimits.engine.decision import Decision
+from ratelimits.engine.local import Local
+from ratelimits.engine.location import Location
+from ratelimits.engine.outage import Debts, share
+from ratelimits.engine.refusals import Refusals
+from ratelimits.engine.server import Server, Unavailable
+from ratelimits.process import Every, per_process
+
+_TICK = 0.25
+_BEAT_EVERY = 1.0
+_IDLE_AFTER = 60.0  # a process that has decided nothing for this long takes no share
+
+
+class Store:
+    def __init__(self, server: Server | None = None, prefix: str = "rl:") -> None:
+        self.server, self.prefix = server, prefix
+        self.local = Local()
+        self.refusals = Refusals()
+        self._debts = Debts()
+        self._name = secrets.token_hex(6)
+        self._decided = False
+        self._last_decided = self._last_beat = -_IDLE_AFTER
+        self._pulse = Every(_TICK, self._tick) if server else None
+
+    @property
+    def processes(self) -> int:
+        return self.server.processes if self.server else 1
+
+    async def hit(
+        self,
+        aio: bool,
+        budget: Budget,
+        subjects: Subjects,
+        cost: int,
+        token: int = 0,
+        on_outage: str | None = None,
+    ) -> Decision:
+        """Charge every counter or none. `token` names the slot, if the budget has any."""
+        refusals, subject = self.refusals, subjects[budget.counters[0].per]
+        refused_lately = subject in refusals.known
+        if refused_lately and (known := refusals.recall(budget, subjects, cost)) is not None:
+            return known
+        decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
+        if refused_lately and decision.allowed:
+            refusals.outdate(subject)
+        if not (decision.remaining and decision.allowed) and not decision.degraded:
+            refusals.remember(budget, subjects, cost, decision)
+        return decision
+
+    async def refund(
+        self,
+        aio: bool,
+        budget: Budget,
+        subjects: Subjects,
+        cost: int,
+        paid: Decision,
+        token: int = 0,
+        times: int = 1,
+    ) -> Decision:
+        """Give back what `paid` charged to these counters, and free its slots."""
+        if paid.shadowed:
+            unpaid = {(c.per, c.group, c.id) for c in paid.shadowed}
+            budget = budget.only(lambda c: (c.per, c.group, c.id) not in unpaid)
+        if not budget.counters:
+            return paid
+        self.refusals.forget(subjects)
+        if not paid.degraded:
+            return await self.run(aio, budget, subjects, CHARGE, cost, -times, paid.at, token)
+        if budget.has_slots:  # one may have been taken on another node, or by a late script
+            await self.run(aio, budget.slots, subjects, CHARGE, 0, -1, 0, token)
+        self._debts.add(budget, subjects, cost, -times)
+        return self._locally(budget, subjects, CHARGE, cost, -times, paid.at, token)
+
+    async def run(
+        self,
+        aio: bool,
+        budget: Budget,
+        subjects: Subjects,
+        mode: int,
+        cost: int,
+        times: int = 1,
+        since: float = 0,
+        token: int = 0,
+        on_outage: str | None = None,
+        at: float | None = None,
+    ) -> Decision:
+        """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
+        self._decided = True
+        if mode == CHARGE:
+            self.refusals.outdate(subjects[budget.counters[0].per])
+        at = at or clock.supplied
+        call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
+        keys = budget.keys(self.prefix, subjects)
+        spec = budget.spec((lambda: at) if at else time.time)
+        server = self.server
+        if server is None:
+            return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
+        if server.cluster and len(budget.parts) > 1:
+            return await self._in_parts(
+                aio, budget, subjects, mode, cost, times, since, token, on_outage, at
+            )
+        try:
+            return budget.read(await server.script(aio, SCRIPT, keys, spec, call), mode)
+        except Unavailable as failure:
+            if mode >= RESTORE:
+                raise
+            if mode == LEASE:
+                mode, times = HIT, 1
+            decision = self._without_redis(
+                budget, subjects, mode, cost, times, since, token, on_outage or conf().ON_OUTAGE
+            )
+            if decision.allowed and mode in (HIT, HOLD, CHARGE) and not failure.maybe_ran:
+                self._debts.add(budget, subjects, cost, times)
+            return decision
+
+    async def _in_parts(
+        self,
+        aio: bool,
+        budget: Budget,
+        subjects: Subjects,
+        mode: int,
+        cost: int,
+        times: int,
+        since: float,
+        token: int,
+        on_outage: str | None,
+        at: float | None,
+    ) -> Decision:
+        """On Cluster each subject has its own slot: one call each, refunded on a refusal."""
+        if mode == LEASE:
+            mode, times = HIT, 1
+        made: list[Decision] = []
+        for part in budget.parts:
+            step = mode if all(made) else PEEK  # still ask, since it may have the longer wait
+            made.append(
+                await self.run(aio, part, subjects, step, cost, times, since, token, on_outage, at)
+            )
+        if refused := [decision for decision in made if not decision]:
+            for part, paid in zip(budget.parts, made, strict=True):
+                if not paid or mode == PEEK:
+                    break
+                await self.refund(aio, part, subjects, cost, paid, token)
+            whole = max(refused, key=lambda d: d.retry_after or float("inf"))
+            whole.patience = min(decision.patience for decision in refused)
+        else:
+            whole = min(made, key=lambda d: d.calls_left(cost))
+            whole.delay = max(decision.delay for decision in made)
+        whole.shadowed = [counter for decision in made for counter in decision.shadowed]
+        whole.readings = [r for decision in made for r in decision.readings if mode == PEEK]
+        whole.degraded = any(decision.degraded for decision in made)
+        return whole
+
+    def _without_redis(
+        self,
+        budget: Budget,
+        subjects: Subjects,
+        mode: int,
+        cost: int,
+        times: int,
+        since: float,
+        token: int,
+        on_outage: str,
+    ) -> Decision:
+        if mode in (HIT, HOLD):
+            if on_outage != "local":
+                allowed = on_outage == "allow"
+                wait = None if allowed else 1.0
+                return Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
+            if (known := self.refusals.standing(budget, subjects, cost)) is not None:
+                known.degraded = True
+                return known
+        return self._locally(budget, subjects, mode, cost, times, since, token)
+
+    def _locally(
+        self,
+        budget: Budget,
+        subjects: Subjects,
+        mode: int,
+        cost: int,
+        times: int,
+        since: float,
+        token: int,
+    ) -> Decision:
+        spec = share(budget, self.processes, cost).spec(clock.now)
+        call = pack_call(mode, 0, cost, times, since, token)
+        reply = self.local.script(SCRIPT, budget.keys(self.prefix, subjects), spec, call)
+        decision = budget.read(reply, mode)
+        decision.degraded = True
+        return decision
+
+    def reset(self, budget: Budget, subjects: Subjects) -> None:
+        """Forget everything under the budget's keys. Raises Unavailable."""
+        self.refusals.forget(subjects)
+        for key in budget.keys(self.prefix, subjects):
+            self.command("DEL", key)
+            self.local.command("DEL", key)
+
+    def key(self, name: str, tag: str = "rl") -> str:
+        """A key for the app's own data. Those with one tag can go to one script."""
+        return f"{self.prefix}{{{tag}}}:{name}"
+
+    def command(self, name: str, key: str, *args: Any) -> Any:
+        """Run any one-key command on whichever host counts. Raises Unavailable."""
+        if self.server is None:
+            return self.local.command(name, key, *args)
+        return io.run(self.server.call(False, key, (name, key, *args)))
+
+    def script(self, source: str, keys: Sequence[str], *args: Any) -> Any:
+        """Run any script on whichever host counts. Raises Unavailable."""
+        if self.server is None:
+            return self.local.script(source, keys, *args)
+        return io.run(self.server.script(False, source, keys, *args))
+
+    def _tick(self) -> None:
+        assert self.server
+        now = time.monotonic()
+        if self._decided:
+            self._decided, self._last_decided = False, now
+        if self.server.down_since or now - self._last_beat >= _BEAT_EVERY:
+            self._last_beat = now
+            self.server.beat(self._name, now - self._last_decided < _IDLE_AFTER)
+        if not self.server.down_since:
+            self._pay_debts()
+
+    def _pay_debts(self) -> None:
+        for counter, subject, when, units in self._debts.take():
+            budget = Budget([replace(counter, per=0, meter=COST)])
+            call = pack_call(CHARGE, round((clock.supplied or 0) * 1000), units, 1, when * 1000, 0)
+            try:
+                self.script(
+                    SCRIPT, budget.keys(self.prefix, (subject,)), budget.spec(clock.now), call
+                )
+            except Unavailable as failure:
+                if not failure.maybe_ran:
+                    self._debts.owe(counter, subject, when, units)
+
+    def close(self) -> None:
+        if self.server and self._pulse:
+            self._pulse.stop()
+            self._pay_debts()
+            self.server.close()
+
+
+@per_process
+def store() -> Store:
+    settings = conf()
+    if settings.CACHE is None:
+        return Store()
+    location = Location.of(settings.CACHE)
+    return Store(Server(location, settings.TIMEOUT, settings.CLUSTER), location.prefix)
