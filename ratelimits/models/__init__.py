@@ -1,0 +1,31 @@
+"""Policy, keys, history and alerts, as rows."""
+
+from ratelimits.models.accounts import Account, Membership, Override
+from ratelimits.models.alerts import Alert, AlertRule, Delivery
+from ratelimits.models.changes import Change
+from ratelimits.models.controls import Controls
+from ratelimits.models.history import Refusal, Traffic, Usage
+from ratelimits.models.keys import APIKey
+from ratelimits.models.plans import Endpoint, Limit, Plan, Priority
+from ratelimits.models.rules import Ban, Rule
+
+__all__ = [
+    "APIKey",
+    "Account",
+    "Alert",
+    "AlertRule",
+    "Ban",
+    "Change",
+    "Controls",
+    "Delivery",
+    "Endpoint",
+    "Limit",
+    "Membership",
+    "Override",
+    "Plan",
+    "Priority",
+    "Refusal",
+    "Rule",
+    "Traffic",
+    "Usage",
+]

@@ -1,0 +1,96 @@
+"""What policy rows share: `save()` refuses a row that cannot work, and typed lists are read."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils.translation import gettext as _
+
+from ratelimits.engine.rates import InvalidRate, Rate
+
+M = TypeVar("M", bound=models.Model)
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+MAX_NETWORKS = 200_000
+
+
+class Checked(models.Model):
+    class Meta:
+        abstract = True
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.full_clean()
+        super().save(*args, **kwargs)
+
+
+class BySlug(models.Manager[M]):
+    def get_by_natural_key(self, slug: str) -> M:
+        return self.get(slug=slug)
+
+
+def validate_paced_rate(text: str) -> None:
+    try:
+        rate = Rate.parse(text)
+    except InvalidRate as error:
+        raise ValidationError(str(error)) from None
+    if not (rate.period and rate.amount):
+        raise ValidationError(_('Give an amount above 0 and a period, such as "10/minute".'))
+
+
+def read_scopes(given: str | Iterable[str]) -> list[str]:
+    """Scopes from a list, or from text with commas or spaces between them."""
+    text = given if isinstance(given, str) else " ".join(map(str, given))
+    scopes = sorted(set(re.findall(r"[^\s,;]+", text.lower())))
+    if len(scopes) > 100:
+        raise ValidationError(_("There can be at most 100 scopes."))
+    for scope in scopes:
+        if not re.fullmatch(r"[\w:./-]{1,100}", scope, re.ASCII):
+            message = _('"%(scope)s" is not a scope. Use letters, digits and : . / - _')
+            raise ValidationError(message % {"scope": scope[:100]})
+    return scopes
+
+
+def read_networks(given: str | Iterable[str]) -> list[Network]:
+    """Networks from a pasted list: addresses, CIDR blocks or ranges, with # or ; comments."""
+    networks: list[Network] = []
+    for number, line in enumerate(given.splitlines() if isinstance(given, str) else given, 1):
+        text = re.split(r"#|//|;\s*(?=[^\s\d:\"']*[g-zG-Z])", str(line))[0]
+        text = re.sub(r"\s*([-/])\s*", r"\1", text.replace("\u2013", "-"))
+        for entry in re.findall(r"[^\s,;\"'\[\]\ufeff]+", text):
+            try:
+                networks += _networks(entry)
+            except (ValueError, TypeError):
+                message = _(
+                    'Line %(line)d: "%(entry)s" is not an address or a network. Write it like '
+                    "203.0.113.7, 203.0.113.0/24 or 2001:db8::/32, and start comments with #."
+                )
+                raise ValidationError(message % {"line": number, "entry": entry[:60]}) from None
+        if len(networks) > MAX_NETWORKS:
+            raise ValidationError(_("A list can hold at most 200,000 networks."))
+    return networks
+
+
+def _networks(entry: str) -> Iterable[Network]:
+    entry = re.sub(r"(?i)^::ffff:(?=[\d.]+$)", "", entry)
+    if "-" in entry:
+        first, last = map(ipaddress.ip_address, entry.split("-"))
+        return list(ipaddress.summarize_address_range(first, last))
+    return [ipaddress.ip_network(entry, strict=False)]
+
+
+class ScopesField(models.JSONField):
+    """A list of scopes, which may also be given as text."""
+
+    def clean(self, value: Any, model_instance: models.Model | None) -> Any:
+        return super().clean(read_scopes(value), model_instance)
+
+
+class NetworksField(models.TextField):
+    """Networks, kept as they were pasted so that comments stay. May also be given as a list."""
+
+    def clean(self, value: Any, model_instance: models.Model | None) -> Any:
+        text = value if isinstance(value, str) else "\n".join(map(str, value))
+        read_networks(text)
+        return super().clean(text, model_instance)

@@ -1,0 +1,43 @@
+"""The record of policy edits: an audit trail for staff, and news for the other processes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+actor: ContextVar[tuple[str, str]] = ContextVar("ratelimits_actor", default=("", ""))
+
+
+@contextmanager
+def acting(by: object, action: str = "") -> Iterator[None]:
+    """Record edits made inside as the work of `by`, a user or a name."""
+    token = actor.set((actor.get()[0] if by is None else str(by), action))
+    try:
+        yield
+    finally:
+        actor.reset(token)
+
+
+class Change(models.Model):
+    """Ids are plain values, so that the record outlives what it speaks of."""
+
+    at = models.DateTimeField(_("when"), default=timezone.now, db_index=True)
+    author = models.CharField(_("author"), max_length=150, blank=True)
+    action = models.CharField(_("action"), max_length=20)
+    kind = models.CharField(_("kind"), max_length=20)  # the model's name, or "user"
+    object_id = models.CharField(max_length=64)
+    account_id = models.PositiveBigIntegerField(null=True, db_index=True)
+    plan_id = models.PositiveBigIntegerField(null=True)
+    summary = models.TextField(_("summary"))
+
+    class Meta:
+        verbose_name = _("change")
+        verbose_name_plural = _("changes")
+        ordering = ("-at", "-pk")
+        default_permissions = ("view",)
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.summary}"

@@ -1,0 +1,314 @@
+"""Plans, endpoints, and the limits on them."""
+
+import re
+from typing import Any, ClassVar, Self
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from ratelimits.engine.counters import COST, REQUESTS
+from ratelimits.engine.rates import MAX_AMOUNT, InvalidRate, Rate
+from ratelimits.models.base import BySlug, Checked, ScopesField
+
+MAX_DELAY = 30
+MAX_LIMITS = 50
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+class Priority(models.IntegerChoices):
+    LOW = 0, _("Low")
+    NORMAL = 1, _("Normal")
+    HIGH = 2, _("High")
+    CRITICAL = 3, _("Critical: never shed")
+
+
+class Plan(Checked):
+    class Default(models.TextChoices):
+        ANONYMOUS = "anonymous", _("Anonymous callers")
+        USERS = "users", _("Signed-in users with no account")
+
+    class Counting(models.TextChoices):
+        EXACT = "exact", _("Exact")
+        LEASED = "leased", _("Leased")
+
+    slug = models.SlugField(_("slug"), unique=True)
+    name = models.CharField(_("name"), max_length=100)
+    description = models.TextField(_("description"), blank=True)
+    default_for = models.CharField(
+        _("default for"), max_length=10, choices=Default, null=True, blank=True, unique=True
+    )
+    public = models.BooleanField(
+        _("public"), default=False, help_text=_("Listed, with its limits, on the plans page.")
+    )
+    counting = models.CharField(
+        _("counting"),
+        max_length=10,
+        choices=Counting,
+        default=Counting.EXACT,
+        help_text=_("Leased counting prepays batches, so busy clients rarely wait for Redis."),
+    )
+    priority = models.PositiveSmallIntegerField(
+        _("priority"),
+        choices=Priority,
+        default=Priority.NORMAL,
+        help_text=_("Under overload, the lowest priority is shed first."),
+    )
+
+    objects: ClassVar[BySlug[Self]] = BySlug()
+
+    class Meta:
+        verbose_name = _("plan")
+        verbose_name_plural = _("plans")
+        ordering = ("name",)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def natural_key(self) -> tuple[str]:
+        return (self.slug,)
+
+    def clean(self) -> None:
+        self.default_for = self.default_for or None
+
+
+class EndpointManager(models.Manager["Endpoint"]):
+    def get_by_natural_key(self, match: str, method: str) -> "Endpoint":
+        return self.get(match=match, method=method)
+
+
+class Endpoint(Checked):
+    class Charge(models.TextChoices):
+        ALWAYS = "always", _("Every request")
+        SUCCESSES = "successes", _("Only successes (status below 400)")
+        FAILURES = "failures", _("Only failures (status 400 and up)")
+
+    class OnOutage(models.TextChoices):
+        LOCAL = "local", _("Limit in each process")
+        ALLOW = "allow", _("Allow everything")
+        REFUSE = "refuse", _("Refuse with 503")
+
+    match = models.CharField(
+        _("match"),
+        max_length=200,
+        help_text=_("A URL name (api:report-*) or a path (/webhooks/*). The most specific wins."),
+    )
+    method = models.CharField(
+        _("method"),
+        max_length=10,
+        blank=True,
+        choices=[(method, method) for method in METHODS],
+        help_text=_("Empty for any method. HEAD follows GET."),
+    )
+    cost = models.PositiveBigIntegerField(
+        _("cost"),
+        null=True,
+        blank=True,
+        validators=[MaxValueValidator(MAX_AMOUNT)],
+        help_text=_("Empty for the cost given in code, or else 1."),
+    )
+    charge = models.CharField(_("charge"), max_length=10, choices=Charge, default=Charge.ALWAYS)
+    exempt = models.BooleanField(
+        _("exempt"), default=False, help_text=_("Never limited, blocked or shed.")
+    )
+    scopes = ScopesField(
+        _("required scopes"), default=list, blank=True, help_text=_("A key needs all of these.")
+    )
+    name_field = models.CharField(
+        _("account name field"),
+        max_length=100,
+        blank=True,
+        help_text=_(
+            "For login, sign-up and password reset: the form or JSON field that names the "
+            "account, such as email. Limits per account named count by it."
+        ),
+    )
+    priority = models.PositiveSmallIntegerField(
+        _("priority"),
+        choices=Priority,
+        null=True,
+        blank=True,
+        help_text=_("Empty for the priority of the caller's plan."),
+    )
+    on_outage = models.CharField(
+        _("when Redis is down"),
+        max_length=10,
+        choices=OnOutage,
+        blank=True,
+        help_text=_("Empty for the site's ON_OUTAGE setting."),
+    )
+
+    objects: ClassVar[EndpointManager] = EndpointManager()
+
+    class Meta:
+        verbose_name = _("endpoint")
+        verbose_name_plural = _("endpoints")
+        ordering = ("match", "method")
+        constraints = (
+            models.UniqueConstraint(fields=("match", "method"), name="ratelimits_one_endpoint"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.match}".strip()
+
+    def natural_key(self) -> tuple[str, str]:
+        return self.match, self.method
+
+    def clean_fields(self, exclude: Any = None) -> None:
+        self.match, self.method = self.match.strip(), self.method.strip().upper()
+        super().clean_fields(exclude)
+
+    def clean(self) -> None:
+        if re.search(r"[?<>^$]|://", self.match) or ("/" in self.match and self.match[0] != "/"):
+            message = _(
+                "Give a URL name, or a path that starts with /, with no host and no query. "
+                "Use * for the parts that vary."
+            )
+            raise ValidationError({"match": message})
+        if self.match.count("*") > 5:
+            raise ValidationError({"match": _("A match can have at most five wildcards.")})
+        if self.name_field and self.method not in ("POST", "PUT", "PATCH"):
+            raise ValidationError({"method": _("An account is named in a POST, PUT or PATCH.")})
+
+
+class LimitManager(models.Manager["Limit"]):
+    def get_by_natural_key(self, *key: Any) -> "Limit":
+        rows = self.filter(plan__slug=key[0]).select_related("plan", "endpoint")
+        for limit in rows.filter(endpoint__match=key[1]):
+            if limit.natural_key() == key:
+                return limit
+        raise Limit.DoesNotExist(f"No limit has the natural key {key}.")
+
+
+class Limit(Checked):
+    class Algorithm(models.TextChoices):
+        TOKEN_BUCKET = "token_bucket", _("Token bucket")
+        FIXED_WINDOW = "fixed_window", _("Fixed window")
+        SLIDING_WINDOW = "sliding_window", _("Sliding window")
+        SLIDING_LOG = "sliding_log", _("Sliding log")
+        LEAKY_BUCKET = "leaky_bucket", _("Leaky bucket")
+
+    class Per(models.TextChoices):
+        ACCOUNT = "account", _("per account")
+        KEY = "key", _("per key")
+        USER = "user", _("per user")
+        IP = "ip", _("per address")
+        EVERYONE = "everyone", _("shared by everyone")
+        NAME = "name", _("per account named")
+
+    plan = models.ForeignKey(
+        Plan,
+        models.CASCADE,
+        "limits",
+        verbose_name=_("plan"),
+        null=True,
+        blank=True,
+        help_text=_("Empty for every plan."),
+    )
+    endpoint = models.ForeignKey(
+        Endpoint,
+        models.CASCADE,
+        "limits",
+        verbose_name=_("endpoint"),
+        null=True,
+        blank=True,
+        help_text=_("Empty for every endpoint."),
+    )
+    rate = models.CharField(
+        _("rate"), max_length=80, help_text=_('Such as "200/minute", "5/15m" or "3 concurrent".')
+    )
+    burst = models.PositiveBigIntegerField(
+        _("burst"), null=True, blank=True, help_text=_("A bucket's whole capacity.")
+    )
+    algorithm = models.CharField(
+        _("algorithm"),
+        max_length=20,
+        choices=Algorithm,
+        blank=True,
+        help_text=_(
+            "Empty for a token bucket if there is a burst, the calendar for a day or a month, "
+            "and otherwise a sliding window."
+        ),
+    )
+    per = models.CharField(_("per"), max_length=10, choices=Per, default=Per.ACCOUNT)
+    meter = models.CharField(
+        _("meter"),
+        max_length=40,
+        default=COST,
+        validators=[RegexValidator(r"^[a-z][a-z0-9_-]*\Z", _("Use letters, digits, - and _."))],
+        help_text=_('"cost", "requests", or a name that your code charges, such as "tokens".'),
+    )
+    shadow = models.BooleanField(
+        _("shadow"), default=False, help_text=_("Counts and records, but never refuses.")
+    )
+    max_delay = models.FloatField(
+        _("max delay"),
+        default=0,
+        validators=[MinValueValidator(0), MaxValueValidator(MAX_DELAY)],
+        help_text=_("Seconds that a request may be held instead of refused."),
+    )
+
+    objects: ClassVar[LimitManager] = LimitManager()
+
+    class Meta:
+        verbose_name = _("limit")
+        verbose_name_plural = _("limits")
+        ordering = ("pk",)
+
+    def __str__(self) -> str:
+        try:
+            noun = {COST: "", REQUESTS: str(_("requests"))}.get(self.meter, self.meter)
+            words = self.parsed.in_words(noun)
+        except InvalidRate:
+            return self.rate
+        return words if self.per == self.Per.ACCOUNT else f"{words}, {self.get_per_display()}"
+
+    @property
+    def parsed(self) -> Rate:
+        return Rate.parse(self.rate, self.burst, self.algorithm)
+
+    @property
+    def identity(self) -> tuple[str, str, str, str, bool]:
+        """What tells this limit from the others on its plan and endpoint."""
+        rate = self.parsed
+        return rate.window, rate.algorithm.value, self.per, self.meter, self.shadow
+
+    def natural_key(self) -> tuple[Any, ...]:
+        where = self.endpoint.natural_key() if self.endpoint else (None, None)
+        return (self.plan.slug if self.plan else None, *where, *self.identity)
+
+    natural_key.dependencies = ["ratelimits.plan", "ratelimits.endpoint"]  # type: ignore[attr-defined]
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.full_clean()
+        self.check_among(Limit.objects.filter(plan=self.plan, endpoint=self.endpoint))
+        models.Model.save(self, *args, **kwargs)
+
+    def clean_fields(self, exclude: Any = None) -> None:
+        self.meter = self.meter.strip().lower()
+        super().clean_fields(exclude)
+
+    def clean(self) -> None:
+        if not self.rate:
+            return
+        try:
+            rate = self.parsed
+        except InvalidRate as error:
+            raise ValidationError({"rate": str(error)}) from None
+        if not rate.period and self.meter not in (COST, REQUESTS):
+            raise ValidationError({"meter": _("A concurrency limit counts requests.")})
+        if self.max_delay != self.max_delay:
+            raise ValidationError({"max_delay": _("Enter a number.")})
+        if self.per == self.Per.NAME and not (self.endpoint and self.endpoint.name_field):
+            raise ValidationError({"per": _("This needs an endpoint with an account name field.")})
+
+    def check_among(self, siblings: Any) -> None:
+        """Refuse a limit that would count the same thing as one of `siblings`."""
+        others = [other for other in siblings if other is not self and other != self]
+        if len(others) >= MAX_LIMITS:
+            raise ValidationError(_("A plan or an endpoint can have at most 50 limits."))
+        for other in others:
+            if other.identity == self.identity:
+                message = _('"%(other)s" already counts the same thing. Edit that limit instead.')
+                raise ValidationError(message % {"other": other})

@@ -1,0 +1,1 @@
+"""Rows turned into frozen values, and how each process keeps them current."""

@@ -1,0 +1,36 @@
+"""A caller's counters, found without a request: for the admin, the usage page and tasks."""
+
+from ratelimits.engine.counters import Counter
+from ratelimits.policy.callers import Caller
+from ratelimits.policy.live import policy
+from ratelimits.policy.snapshot import Limit, Snapshot
+from ratelimits.policy.terms import Terms, plan_of, subject_of
+
+
+def account_caller(account_id: int) -> Caller | None:
+    """Raises SQLUnavailable."""
+    known = policy()
+    known.current()
+    return known.accounts.get(account_id) or known.find(known.accounts, account_id)
+
+
+def all_terms(snapshot: Snapshot, caller: Caller) -> Terms:
+    """Every limit of the caller's plan, on every endpoint. For reading, not for charging."""
+    plan = plan_of(snapshot, caller)
+    limits: list[Limit] = snapshot.limits_on(plan, None)
+    for endpoint in snapshot.endpoints.all:
+        limits += [] if endpoint.exempt else snapshot.limits_on(plan, endpoint)
+    return Terms(
+        snapshot, plan, [limit for limit in limits if limit.per != "name"], caller.variant()
+    )
+
+
+def account_counters(account_id: int) -> list[tuple[Counter, str]]:
+    """The counters, each with its subject, that an account's use on any endpoint goes to."""
+    caller, snapshot = account_caller(account_id), policy().current()
+    if caller is None:
+        return []
+    plan = plan_of(snapshot, caller)
+    limits = [x for x in snapshot.limits(plan, None) if x.per in ("account", "everyone")]
+    terms = Terms(snapshot, plan, limits, caller.variant())
+    return [(c, subject_of(terms.pers[c.per], caller, "")) for c in terms.budget.counters]

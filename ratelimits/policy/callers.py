@@ -1,0 +1,159 @@
+"""Who is calling, as frozen values, and the queries that read them."""
+
+import functools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from ratelimits import models
+from ratelimits.engine import clock
+from ratelimits.engine.calendars import Calendar
+from ratelimits.engine.counters import safe
+
+
+class Tenant(NamedTuple):
+    """What an IDENTIFY function returns: whose budget it is, and the slug of their plan."""
+
+    id: object
+    plan: str | None = None
+    name: str = ""
+
+
+class Override(NamedTuple):
+    starts: float
+    ends: float
+    limit_id: int | None
+    amount: int | None
+    percent: int | None
+
+
+class Variant(NamedTuple):
+    """How one account's terms differ from its plan's."""
+
+    calendar: Calendar
+    overrides: tuple[Override, ...]
+
+
+class Account(NamedTuple):
+    id: int
+    plan_id: int
+    suspended: bool
+    variant: Variant | None  # with every override that has not ended; None for most accounts
+
+    def variant_at(self, now: float) -> Variant | None:
+        if not (self.variant and self.variant.overrides):
+            return self.variant
+        current = tuple(o for o in self.variant.overrides if o.starts <= now < o.ends)
+        return Variant(self.variant.calendar, current)
+
+
+class Key(NamedTuple):
+    id: int
+    name: str
+    hint: str
+    lineage: int
+    scopes: frozenset[str]
+    networks: str
+    expires: float  # 0 once it is revoked or its user is deactivated
+
+    def row(self, caller: "Caller") -> models.APIKey:
+        """The model instance, with no query until a field that is not kept here is read."""
+        assert caller.account
+        known = {"id": self.id, "account_id": caller.account.id, "name": self.name}
+        known |= {"user_id": caller.user_id, "scopes": sorted(self.scopes), "hint": self.hint}
+        return models.APIKey.from_db(None, list(known), list(known.values()))
+
+
+@dataclass(slots=True)
+class Caller:
+    subject: str  # whose budget: "a" account, "t" tenant, "u" user or "i" address, and its id
+    account: Account | None = None
+    key: Key | None = None
+    user_id: Any = None
+    tenant: Tenant | None = None
+
+    def variant(self) -> Variant | None:
+        account = self.account
+        return account.variant_at(clock.now()) if account and account.variant else None
+
+    def as_tenant(self, tenant: Tenant) -> "Caller":
+        return Caller(f"t{safe(tenant.id)}", None, self.key, self.user_id, tenant)
+
+
+def user_subject(user_id: object) -> str:
+    return f"u{safe(user_id)}"
+
+
+_ACCOUNT = ("id", "plan_id", "suspended", "time_zone", "billing_day")
+_NO_SCOPES: frozenset[str] = frozenset()
+_PLAIN = Variant(Calendar(), ())
+
+
+def read_keys(using: str, digests: Collection[str]) -> Iterator[tuple[str, Caller]]:
+    fields = ["digest", "pk", "name", "hint", "lineage", "scopes", "networks", "expires_at"]
+    fields += ["revoked_at", "user_id", *(f"account__{name}" for name in _ACCOUNT)]
+    rows = list(models.APIKey.objects.using(using).filter(digest__in=digests).values_list(*fields))
+    accounts = _accounts(using, {row[10:] for row in rows})
+    active = _active_users(using, {row[9] for row in rows} - {None})
+    for digest, pk, name, hint, lineage, scopes, networks, expiry, revoked, user_id, *rest in rows:
+        expires = expiry.timestamp() if expiry else float("inf")
+        if revoked or (user_id is not None and user_id not in active):
+            expires = 0
+        key = Key(pk, name, hint, lineage or pk, frozenset(scopes) or _NO_SCOPES, networks, expires)
+        yield digest, Caller(f"a{rest[0]}", accounts[rest[0]], key, user_id)
+
+
+def read_users(using: str, user_ids: Collection[Any]) -> Iterator[tuple[Any, Caller]]:
+    members = models.Membership.objects.using(using).filter(user__in=user_ids)
+    fields = [f"account__{name}" for name in _ACCOUNT]
+    rows = {str(row[0]): row[1:] for row in members.values_list("user_id", *fields)}
+    accounts = _accounts(using, set(rows.values()))
+    for user_id in user_ids:
+        if row := rows.get(str(user_id)):
+            yield user_id, Caller(f"a{row[0]}", accounts[row[0]], None, user_id)
+        else:
+            yield user_id, Caller(user_subject(user_id), None, None, user_id)
+
+
+def read_accounts(using: str, ids: Collection[int]) -> Iterator[tuple[int, Caller]]:
+    rows = set(models.Account.objects.using(using).filter(pk__in=ids).values_list(*_ACCOUNT))
+    return ((pk, Caller(f"a{pk}", account)) for pk, account in _accounts(using, rows).items())
+
+
+def _accounts(using: str, rows: Collection[tuple[Any, ...]]) -> dict[int, Account]:
+    overrides: dict[int, list[Override]] = {}
+    current = models.Override.objects.using(using).filter(
+        account__in=[row[0] for row in rows], ends_at__gt=timezone.now() - timedelta(minutes=1)
+    )
+    for o in current.order_by("starts_at", "pk"):
+        times = (o.starts_at.timestamp(), o.ends_at.timestamp())
+        overrides.setdefault(o.account_id, []).append(
+            Override(*times, o.limit_id, o.amount, o.percent)
+        )
+    accounts = {}
+    for pk, plan_id, suspended, time_zone, billing_day in rows:
+        variant = Variant(_calendar(time_zone, billing_day), tuple(overrides.get(pk, ())))
+        accounts[pk] = Account(pk, plan_id, suspended, None if variant == _PLAIN else variant)
+    return accounts
+
+
+@functools.lru_cache(maxsize=4096)
+def _calendar(time_zone: str, billing_day: int) -> Calendar:
+    """UTC where a row written past `save()` names no real time zone or day."""
+    row = models.Account(time_zone=time_zone)
+    try:
+        row.clean()
+    except ValidationError:
+        row.time_zone = "UTC"
+    return Calendar(row.time_zone, max(billing_day, 1))
+
+
+def _active_users(using: str, ids: Collection[Any]) -> set[Any]:
+    """`is_active` may be a field, a property or absent, so whole rows are read."""
+    users = get_user_model()._default_manager.using(using).filter(pk__in=ids)
+    return {user.pk for user in users if getattr(user, "is_active", True)}

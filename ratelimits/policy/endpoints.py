@@ -1,0 +1,96 @@
+"""Finding the endpoint row that a request matches."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from re import Pattern
+
+from ratelimits import models
+from ratelimits.policy.rules import glob
+
+
+@dataclass(frozen=True, eq=False)
+class Endpoint:
+    id: int
+    match: str
+    method: str
+    cost: int | None
+    charge: str
+    exempt: bool
+    scopes: frozenset[str]
+    name_field: str
+    priority: int | None
+    on_outage: str | None
+
+    @classmethod
+    def of(cls, row: models.Endpoint) -> "Endpoint":
+        return cls(
+            row.pk,
+            row.match,
+            row.method,
+            row.cost,
+            row.charge,
+            row.exempt,
+            frozenset(row.scopes),
+            row.name_field,
+            row.priority,
+            row.on_outage or None,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.match}".strip()
+
+    @cached_property
+    def pattern(self) -> Pattern[str]:
+        return glob(self.match)
+
+    @cached_property
+    def rank(self) -> tuple[bool, bool, int, bool, int]:
+        """Exact beats wildcard, and an exact path an exact name; then length, then the method."""
+        exact = "*" not in self.match
+        length = len(self.match.replace("*", ""))
+        return exact, exact and self.match[0] == "/", length, bool(self.method), -self.id
+
+
+class Endpoints:
+    def __init__(self, endpoints: Iterable[Endpoint]) -> None:
+        self.all = sorted(endpoints, key=lambda endpoint: endpoint.rank, reverse=True)
+        self._exact: dict[str, list[Endpoint]] = {}
+        self._name_globs: list[Endpoint] = []
+        self._path_globs: dict[str, list[Endpoint]] = {}  # by the folder before the first *
+        for endpoint in self.all:
+            head, star, _ = endpoint.match.partition("*")
+            if not star:
+                self._exact.setdefault(head.rstrip("/"), []).append(endpoint)
+            elif head.startswith("/"):
+                self._path_globs.setdefault(head[: head.rindex("/")], []).append(endpoint)
+            else:
+                self._name_globs.append(endpoint)
+        self.has_paths = any(endpoint.match[0] == "/" for endpoint in self.all)
+        self._depth = max((folder.count("/") for folder in self._path_globs), default=-1)
+
+    def by_name(self, view_name: str, method: str) -> Endpoint | None:
+        """A name with no namespace matches in any namespace."""
+        names = (view_name, view_name.rpartition(":")[2]) if view_name else ()
+        found = [e for name in names for e in self._exact.get(name, ())]
+        found += [e for e in self._name_globs if any(map(e.pattern.match, names))]
+        return best(*(e for e in found if e.method in ("", method)))
+
+    def by_path(self, path: str, method: str) -> Endpoint | None:
+        for endpoint in self._exact.get(path.rstrip("/"), ()):
+            if endpoint.method in ("", method):
+                return endpoint
+        found, end = None, 0
+        for _ in range(self._depth + 1):
+            for endpoint in self._path_globs.get(path[:end], ()):
+                if endpoint.method in ("", method) and endpoint.pattern.match(path):
+                    if found is None or endpoint.rank > found.rank:
+                        found = endpoint
+                    break
+            if (end := path.find("/", end + 1)) < 0:
+                break
+        return found
+
+
+def best(*endpoints: Endpoint | None) -> Endpoint | None:
+    return max(filter(None, endpoints), key=lambda endpoint: endpoint.rank, default=None)

@@ -1,0 +1,177 @@
+"""Keeping each process's policy current.
+
+An edit writes a Change row and, on commit, rings a bell in Redis. Each process listens for the bell
+and then reads the recent Change rows; with no Redis to listen to, it reads them every second.
+Whatever bypassed signals is caught when the snapshot and the callers are read again anyway.
+"""
+
+import contextlib
+import secrets
+import time
+import weakref
+from datetime import timedelta
+from typing import Any
+
+from django.db import connections, transaction
+from django.utils import timezone
+
+from ratelimits.conf import conf
+from ratelimits.engine import io
+from ratelimits.engine.server import Unavailable
+from ratelimits.engine.store import store
+from ratelimits.models import Change
+from ratelimits.policy.cache import Policy, SQLUnavailable, database
+from ratelimits.policy.directory import FRESH_FOR, REFRESH_AHEAD
+from ratelimits.policy.snapshot import Snapshot
+from ratelimits.process import Every, per_process
+
+_LISTEN_EVERY = 0.5
+_POLL_EVERY = 0.9
+_SLACK = timedelta(seconds=30)  # for clock skew, and transactions that commit out of order
+_BELL_LIFETIME_MS = 86_400_000
+
+
+class Draft:
+    """Edits that one transaction has not committed. Only that transaction sees them.
+
+    Django's list of commit hooks holds the one strong reference, so a rollback ends it.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self.connection, self.savepoints = connection, list(connection.savepoint_ids)
+        self.changes: list[Change] = []
+        self.policy: Policy | None = None
+
+    def __call__(self) -> None:
+        with contextlib.suppress(ValueError):
+            drafts.remove(weakref.ref(self))
+        if self.changes[0].at < timezone.now() - _SLACK / 3:
+            ids = [change.pk for change in self.changes]
+            for start in range(0, len(ids), 500):
+                Change.objects.filter(pk__in=ids[start : start + 500]).update(at=timezone.now())
+        listener().announce(self.changes)
+
+
+drafts: list[weakref.ref[Draft]] = []
+
+
+def _own_draft() -> Draft | None:
+    connection = connections[database()]
+    return next((d for ref in drafts[::-1] if (d := ref()) and d.connection is connection), None)
+
+
+def _discard(ref: weakref.ref[Draft]) -> None:
+    with contextlib.suppress(ValueError):
+        drafts.remove(ref)
+
+
+def publish(change: Change) -> None:
+    """Tell every process of a saved change, once it is committed."""
+    connection = connections[database()]
+    if not connection.in_atomic_block:
+        listener().announce([change])
+        return
+    draft = _own_draft()
+    if draft is None or draft.savepoints != connection.savepoint_ids:
+        draft = Draft(connection)
+        drafts.append(weakref.ref(draft, _discard))
+        transaction.on_commit(draft, database())
+    draft.changes.append(change)
+    draft.policy = None
+
+
+def policy() -> Policy:
+    """The process's policy or, inside a transaction that has edited it, that transaction's."""
+    if drafts and (draft := _own_draft()):
+        draft.policy = draft.policy or Policy()
+        return draft.policy
+    return listener().policy
+
+
+async def current(aio: bool) -> tuple[Policy, Snapshot]:
+    """With no SQL and no thread hop, when warm."""
+    known = await io.blocking(aio, policy) if drafts else listener().policy
+    return known, known.ready() or await io.blocking(aio, known.reload)
+
+
+class Listener:
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self._store = store() if conf().ENABLED and conf().CACHE else None
+        self._bell: object = None
+        self._must_ring = False
+        self._seen: set[int] = set()
+        self._read_at = timezone.now()
+        self._polled = self._last_used = float("-inf")
+        self._pulse = Every(_LISTEN_EVERY, self._in_background)
+
+    def announce(self, changes: list[Change]) -> None:
+        self.policy.apply((c.kind, c.object_id, c.account_id) for c in changes)
+        self._seen.update(change.pk for change in changes)
+        self._must_ring = True
+        self._ring()
+
+    def _ring(self) -> None:
+        if self._store and self._must_ring:
+            self._must_ring = False
+            try:
+                bell = self._store.key("policy")
+                self._store.command("SET", bell, secrets.token_hex(8), "PX", _BELL_LIFETIME_MS)
+            except Unavailable:
+                self._must_ring = True
+
+    def _in_background(self) -> None:
+        connection = connections[database()]
+        try:
+            # No other process can edit an in-memory database, and a second reader would lock it.
+            if not getattr(connection, "is_in_memory_db", bool)():
+                self.listen()
+        finally:
+            connection.close()
+
+    def listen(self) -> None:
+        policy, now = self.policy, time.monotonic()
+        self._ring()
+        if policy.used:
+            policy.used, self._last_used = False, now
+        idle = now - self._last_used
+        if idle > 2 * FRESH_FOR:  # all that it holds is stale, and will be read again before use
+            self._seen, self._read_at = set(), timezone.now()
+            return
+        with contextlib.suppress(SQLUnavailable):
+            bell = self._hear()
+            if bell != self._bell or (bell is Unavailable and now - self._polled > _POLL_EVERY):
+                policy.query(self._catch_up)
+                self._bell, self._polled = bell, now
+            if idle > FRESH_FOR:
+                return
+            if policy.fresh_until - now < REFRESH_AHEAD:
+                policy.reload(ahead=True)
+            for directory in (policy.keys, policy.users, policy.accounts):
+                for batch in directory.due():
+                    policy.query(directory.load, batch)
+
+    def _hear(self) -> object:
+        server = self._store and self._store.server
+        if not (self._store and server) or server.down_since:
+            return Unavailable
+        try:
+            return self._store.command("GET", self._store.key("policy"))
+        except Unavailable:
+            return Unavailable
+
+    def _catch_up(self, using: str) -> None:
+        started = timezone.now()
+        recent = Change.objects.using(using).filter(at__gte=self._read_at - _SLACK).order_by()
+        rows = {
+            row[0]: row[1:] for row in recent.values_list("pk", "kind", "object_id", "account_id")
+        }
+        self.policy.apply(row for pk, row in rows.items() if pk not in self._seen)
+        self._seen, self._read_at = set(rows), started
+
+    def close(self) -> None:
+        self._pulse.stop()
+        self._ring()
+
+
+listener = per_process(Listener)
