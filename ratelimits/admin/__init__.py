@@ -1,0 +1,1 @@
+"""The admin. Importing a module registers its pages."""

@@ -1,0 +1,16 @@
+from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
+
+
+class RateLimitsConfig(AppConfig):
+    name = "ratelimits"
+    verbose_name = _("Rate limits")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from ratelimits import checks  # noqa: F401 (registers them)
+        from ratelimits.gate import hooks
+        from ratelimits.policy import audit
+
+        audit.connect()
+        hooks.install()

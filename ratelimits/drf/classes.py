@@ -1,0 +1,114 @@
+"""The classes that go into a DRF view's settings."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.permissions import BasePermission
+from rest_framework.throttling import BaseThrottle
+
+from ratelimits.conf import conf
+from ratelimits.drf.bridge import raised, refusal_in, reshape
+from ratelimits.engine import io
+from ratelimits.gate import keys
+from ratelimits.gate.flow import admit, authenticate
+from ratelimits.gate.routes import has_throttle
+from ratelimits.gate.settle import finish
+from ratelimits.gate.visit import Visit, visit_of
+from ratelimits.models.base import read_scopes
+
+if TYPE_CHECKING:
+    from rest_framework.request import Request
+    from rest_framework.views import APIView
+
+
+class PlanThrottle(BaseThrottle):
+    """Applies the caller's plan, the endpoint's limits and the view's decorators, in one call."""
+
+    applies_plans = True
+
+    def allow_request(self, request: "Request", view: "APIView") -> bool:
+        http = request._request
+        visit = visit_of(http)
+        if visit.planned or not conf().ENABLED:
+            return True
+        _follow(view, http, visit)
+        if refusal := io.run(admit(False, http, visit, request, view)):
+            raise raised(refusal)
+        return True
+
+
+class APIKeyAuthentication(BaseAuthentication):
+    def authenticate(self, request: "Request") -> tuple[Any, Any] | None:
+        http = request._request
+        if keys.presented(http.META) is None:
+            return None
+        visit, view = visit_of(http), (request.parser_context or {}).get("view")
+        _follow(view, http, visit)
+        alone = not (visit.by_middleware or has_throttle(type(view)))
+        if refusal := io.run(authenticate(http, visit, view if alone else None)):
+            raise raised(refusal)
+        return keys.credentials(visit.keyed) if visit.keyed else None
+
+    def authenticate_header(self, request: "Request") -> str:
+        return "Api-Key"
+
+
+class HasAPIKey(BasePermission):
+    """Lets in any valid key, whether or not it has a user."""
+
+    message = _("This needs an API key.")
+    scopes: frozenset[str] = frozenset()
+
+    def has_permission(self, request: "Request", view: "APIView") -> bool:
+        http = request._request
+        visit = visit_of(http)
+        if not visit.key_checked and keys.presented(http.META) is not None:
+            APIKeyAuthentication().authenticate(request)
+        key = visit.keyed and visit.keyed.key
+        return bool(key and self.scopes <= key.scopes)
+
+
+def HasScopes(*scopes: str | Iterable[str]) -> type[HasAPIKey]:
+    """`permission_classes = [HasScopes("reports:write")]`: a valid key with all of these."""
+    required = frozenset(scope for given in scopes for scope in read_scopes(given))
+    message = f"This needs an API key with the scopes: {', '.join(sorted(required))}."
+    return type("HasScopes", (HasAPIKey,), {"scopes": required, "message": message})
+
+
+def _follow(view: Any, request: HttpRequest, visit: Visit) -> None:
+    """See the request out: DRF gives throttles and authenticators no look at the response."""
+    if view is not None and "finalize_response" not in view.__dict__:
+        owns, visit.owned = not visit.owned, True
+        view.finalize_response = partial(_finalize, view, request, visit, owns)
+        if owns:
+            view.raise_uncaught_exception = partial(_uncaught, view, request, visit)
+
+
+def _finalize(
+    view: Any,
+    http: HttpRequest,
+    visit: Visit,
+    owns: bool,
+    request: Any,
+    response: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if getattr(response, "exception", False):
+        visit.refusal = visit.refusal or refusal_in(response)
+        if visit.refusal:
+            response = io.run(reshape(False, http, visit.refusal, response))
+    response = type(view).finalize_response(view, request, response, *args, **kwargs)
+    if owns:
+        io.run(finish(False, http, visit, response))
+    return response
+
+
+def _uncaught(view: Any, http: HttpRequest, visit: Visit, error: Exception) -> None:
+    io.run(finish(False, http, visit, None))
+    type(view).raise_uncaught_exception(view, error)

@@ -1,0 +1,1 @@
+"""The one request flow: identify, price, decide, answer, settle. It starts in flow.py."""

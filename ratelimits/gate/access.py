@@ -1,0 +1,77 @@
+"""Whether a caller may come in at all: scopes, suspension, rules, and failed authentication."""
+
+import functools
+
+from django.http import HttpRequest
+
+from ratelimits.conf import conf
+from ratelimits.engine import clock
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.rates import InvalidRate, Rate
+from ratelimits.engine.store import store
+from ratelimits.gate import refusals
+from ratelimits.gate.refusals import Refusal
+from ratelimits.gate.routes import Route
+from ratelimits.gate.visit import Visit
+from ratelimits.policy.callers import Caller
+from ratelimits.policy.rules import ALLOW, BLOCK
+from ratelimits.policy.snapshot import Snapshot
+
+
+def check_scopes(route: Route, caller: Caller) -> Refusal | None:
+    """Scopes narrow what a key may do. Signed-in users are left to the view's permissions."""
+    if caller.key:
+        passes = route.scopes <= caller.key.scopes
+    else:
+        passes = not route.scopes or caller.user_id is not None
+    return None if passes else refusals.missing_scopes(route.scopes, bool(caller.key))
+
+
+def check_rules(
+    snapshot: Snapshot, request: HttpRequest, visit: Visit, caller: Caller | None
+) -> Refusal | bool:
+    """A refusal for a blocked client, True for one that is let past all limits, else False."""
+    address, rules = visit.address(request), snapshot.rules
+    account = caller.account.id if caller and caller.account else None
+    action = rules.action(account, address.number, request.META.get("HTTP_USER_AGENT", ""))
+    if action:
+        return refusals.blocked() if action == BLOCK else action == ALLOW
+    # A ban never stops a key or a user, since a stranger at their address may have earned it.
+    if address.number is not None and (caller is None or caller.subject == address.subject):
+        left = rules.bans.get(address.subject, 0) - clock.now()
+        if left > 0:
+            return refusals.blocked(left)
+    return False
+
+
+@functools.lru_cache(maxsize=64)
+def guard(*counters: tuple[str, int, str]) -> Budget:
+    """A budget of (rate, per, group), leaving out the rates that staff have cleared."""
+    usable = []
+    for text, per, group in counters:
+        try:
+            usable.append(Counter(Rate.parse(text), per, group))
+        except InvalidRate:
+            continue
+    return Budget(identify(usable))
+
+
+def failures_budget(snapshot: Snapshot) -> Budget:
+    return guard((snapshot.controls.failed_auth_per_address, 0, ":auth"))
+
+
+async def count_failure(
+    aio: bool, snapshot: Snapshot, request: HttpRequest, visit: Visit
+) -> Refusal | None:
+    """Count a bad key or token. Past the limit, this is the answer in place of the 401."""
+    if visit.failure_counted or not conf().ENABLED:
+        return None
+    visit.failure_counted = True
+    if snapshot.has_rules and (ruled := check_rules(snapshot, request, visit, None)):
+        return None if ruled is True else ruled
+    address, budget = visit.address(request), failures_budget(snapshot)
+    if address.number is None or not budget.counters:
+        return None
+    decision = await store().hit(aio, budget, (address.subject,), 1, 0, "local")
+    return None if decision.allowed else refusals.too_many_failures(decision)

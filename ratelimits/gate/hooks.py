@@ -1,0 +1,85 @@
+"""The three places where Django and django-cors-headers offer no hook, so a function is wrapped."""
+
+import functools
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any
+
+from django.contrib import auth
+from django.middleware.cache import UpdateCacheMiddleware
+from django.utils.module_loading import import_string
+from django.views.decorators.debug import sensitive_variables
+
+from ratelimits.gate import headers
+from ratelimits.gate.logins import Attempt, Guarded
+from ratelimits.gate.visit import Visit, current_request, plain, visit_of
+
+CORS_MIDDLEWARE = "corsheaders.middleware.CorsMiddleware"
+
+
+def install() -> None:
+    _wrap(auth, "_get_compatible_backends", _guard_backends)
+    _wrap(UpdateCacheMiddleware, "process_response", _cache_for_each_key)
+    if find_spec("corsheaders"):
+        _wrap(import_string(CORS_MIDDLEWARE), "add_response_headers", _keep_exposed)
+
+
+def _wrap(owner: Any, name: str, wrapper: Any) -> None:
+    original = getattr(owner, name)
+    if not hasattr(original, "ratelimits_hook"):
+
+        @functools.wraps(original)
+        @sensitive_variables()
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        wrapped.ratelimits_hook = True  # type: ignore[attr-defined]
+        setattr(owner, name, wrapped)
+
+
+def _seen(request: Any) -> Visit | None:
+    visit: Visit | None = getattr(request, "_ratelimits", None)
+    return visit
+
+
+def _guard_backends(
+    original: Any, request: Any, /, **credentials: Any
+) -> Iterable[tuple[Any, str]]:
+    """A backend of our own would break `login()` calls that count on there being just one."""
+    backends: list[tuple[Any, str]] = list(original(request, **credentials))
+    served = current_request.get()
+    if served is None or credentials.keys() <= {"remote_user"}:  # nothing here can be guessed
+        return backends
+    attempt = Attempt(served, visit_of(served), credentials)
+    return [
+        (Guarded(backend, attempt, last=number == len(backends)), path)
+        for number, (backend, path) in enumerate(backends, 1)
+    ]
+
+
+def _cache_for_each_key(original: Any, self: Any, request: Any, response: Any) -> Any:
+    """`cache_page` stores a response before any middleware could add Vary to it."""
+    visit = _seen(request)
+    if visit is None or visit.refusal:
+        return original(self, request, response)
+    headers.vary_on_key(response)
+    if not visit.finished:
+        return original(self, request, response)
+    headers.undress(visit, response)
+    response = original(self, request, response)
+    if getattr(response, "is_rendered", True):
+        headers.dress(plain(request), visit, response)
+    else:  # the copy is made once it is rendered
+        response.add_post_render_callback(functools.partial(headers.dress, plain(request), visit))
+    return response
+
+
+def _keep_exposed(original: Any, self: Any, request: Any, response: Any) -> Any:
+    """CORS_EXPOSE_HEADERS would replace the list that lets scripts read the budget."""
+    response = original(self, request, response)
+    if "Access-Control-Allow-Origin" in response.headers:
+        if request.method == "OPTIONS":
+            headers.allow_key_header(response)
+        if _seen(request):
+            headers.expose(response)
+    return response

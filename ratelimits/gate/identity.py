@@ -1,0 +1,90 @@
+"""Who is calling: a tenant that the site names, else a key's account, a user, or an address."""
+
+import logging
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.conf import settings
+from django.db import Error
+from django.http import HttpRequest
+from django.utils.functional import SimpleLazyObject, empty
+from django.utils.module_loading import import_string
+
+from ratelimits.conf import conf
+from ratelimits.engine import io
+from ratelimits.gate.visit import Visit
+from ratelimits.policy.cache import Policy, SQLUnavailable
+from ratelimits.policy.callers import Caller, Tenant, user_subject
+from ratelimits.reporting.notices import notices
+
+
+async def identify(
+    aio: bool, request: HttpRequest, seen: Any, visit: Visit, policy: Policy
+) -> Caller:
+    """`seen` is the request as the view sees it, which may be DRF's."""
+    caller = visit.keyed
+    if caller is None:
+        if seen is request and _surely_anonymous(request):
+            user_id = None
+        else:
+            user_id = await io.blocking(aio, _user_id, seen)
+        if user_id is None:
+            caller = Caller(visit.address(request).subject)
+        else:
+            caller = policy.users.get(user_id) or await io.blocking(aio, _member, policy, user_id)
+    if path := conf().IDENTIFY:
+        tenant = await call_site(aio, import_string(path), seen)
+        if isinstance(tenant, Tenant):
+            if tenant.plan and tenant.plan not in policy.snapshot.by_slug:
+                message = "IDENTIFY named the plan %r, which does not exist."
+                notices().log(logging.ERROR, message, tenant.plan)
+            return caller.as_tenant(tenant)
+        if tenant is not None:
+            notices().log(logging.ERROR, "%s must return a limiter.Tenant or None.", path)
+    return caller
+
+
+def _surely_anonymous(request: HttpRequest) -> bool:
+    """Known without loading the session, which would make the response vary on cookies."""
+    user = request.__dict__.get("user")
+    if user is None:
+        return True
+    if type(user) is not SimpleLazyObject or user.__dict__["_wrapped"] is not empty:
+        return False
+    from_session = user.__dict__["_setupfunc"].__module__ == "django.contrib.auth.middleware"
+    return from_session and settings.SESSION_COOKIE_NAME not in request.COOKIES
+
+
+def _user_id(request: Any) -> Any:
+    try:
+        user = request.user
+        return user.pk if user and user.is_authenticated else None
+    except Exception as error:
+        # SQL is down, or DRF rejects the credentials. What follows from that is for the view.
+        if isinstance(error, Error) or hasattr(error, "status_code"):
+            return None
+        raise
+
+
+def _member(policy: Policy, user_id: Any) -> Caller:
+    try:
+        found = policy.find(policy.users, user_id)
+    except SQLUnavailable:
+        found = None
+    return found or Caller(user_subject(user_id), None, None, user_id)
+
+
+async def call_site(aio: bool, function: Callable[[Any], Any], request: Any) -> Any:
+    """Call one of the site's functions, sync or async. If it fails, log that and return None."""
+    try:
+        if not iscoroutinefunction(function):
+            return await io.blocking(aio, function, request)
+        return await function(request) if aio else async_to_sync(function)(request)
+    except Exception as error:
+        if hasattr(error, "status_code") and request.__dict__.get("parser_context", {}).get("view"):
+            raise  # DRF's own answer, such as to a body that does not parse
+        name = getattr(function, "__qualname__", "A callable")
+        notices().log(logging.WARNING, "%s failed, so the default applies.", name, exc_info=True)
+        return None

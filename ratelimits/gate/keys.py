@@ -1,0 +1,112 @@
+"""The API key that a request carries."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import AnonymousUser
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest
+from django.utils.functional import SimpleLazyObject, empty
+from django.views.decorators.debug import sensitive_variables
+
+from ratelimits.conf import conf
+from ratelimits.engine import clock, io
+from ratelimits.gate import refusals
+from ratelimits.gate.visit import Visit
+from ratelimits.models import tokens
+from ratelimits.policy.cache import Policy, SQLUnavailable
+from ratelimits.policy.callers import Caller
+from ratelimits.policy.networks import network_set
+
+
+def presented(meta: Mapping[str, Any]) -> str | None:
+    """A Bearer token without this app's prefix belongs to some other authenticator."""
+    secret: str | None = meta.get("HTTP_X_API_KEY")
+    if secret:
+        return secret.strip()
+    if authorization := meta.get("HTTP_AUTHORIZATION"):
+        if isinstance(authorization, bytes):  # from a test client
+            authorization = authorization.decode("latin-1")
+        scheme, _, secret = authorization.strip().partition(" ")
+        scheme, secret = scheme.lower(), secret.strip()
+        if scheme == "api-key" or (
+            scheme == "bearer"
+            and (secret.startswith(conf().API_KEY_PREFIX) or tokens.OURS.fullmatch(secret))
+        ):
+            return secret
+    return None
+
+
+async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Policy) -> None:
+    """Set `visit.keyed` for a valid key, `visit.key_refusal` for another, and neither for none."""
+    visit.key_checked = True
+    digest = _digest(presented(request.META))
+    if digest is None:
+        return
+    try:
+        caller = policy.keys.get(digest) or await io.blocking(aio, _find, request, visit, policy)
+    except SQLUnavailable:
+        visit.key_refusal = refusals.unavailable()
+        return
+    if not (caller and caller.key and caller.account):
+        visit.key_refusal = refusals.bad_key()
+    elif caller.key.expires <= clock.now():
+        visit.key_refusal = refusals.bad_key(expired=caller.key.expires > 0)
+    elif caller.account.suspended:
+        visit.key_refusal = refusals.suspended()
+    elif (networks := caller.key.networks) and not _within(networks, visit.address(request).number):
+        visit.key_refusal = refusals.wrong_network()
+    else:
+        visit.keyed = caller
+
+
+def _digest(secret: str | None) -> str | None:
+    return None if secret is None else tokens.digest(secret)
+
+
+@sensitive_variables()
+def _find(request: HttpRequest, visit: Visit, policy: Policy) -> Caller | None:
+    return policy.find_key(presented(request.META) or "", visit.address(request).subject)
+
+
+def _within(networks: str, address: int | None) -> bool:
+    try:
+        allowed = network_set(networks)
+    except ValidationError:  # written past save()
+        return False
+    return not allowed or bool(allowed.get(address))
+
+
+class KeyUser(SimpleLazyObject):  # type: ignore[type-arg]
+    """A key's user, read from SQL only if the view wants more of it than its id."""
+
+    is_authenticated, is_anonymous = True, False
+
+    def __init__(self, pk: Any) -> None:
+        self.__dict__.update(pk=pk, _wrapped=empty, _setupfunc=partial(_load_user, pk))
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _load_user(pk: Any) -> Any:
+    return get_user_model()._default_manager.get(pk=pk)
+
+
+def credentials(caller: Caller) -> tuple[Any, Any]:
+    """`request.user` and `request.auth` for a valid key."""
+    assert caller.key
+    user = AnonymousUser() if caller.user_id is None else KeyUser(caller.user_id)
+    return user, SimpleLazyObject(partial(caller.key.row, caller))
+
+
+def sign_in(request: Any, caller: Caller) -> None:
+    """For views that have no DRF authenticator to do it."""
+    user, request.auth = credentials(caller)
+
+    async def auser() -> Any:
+        return await io.blocking(True, _load_user, user.pk) if user.pk is not None else user
+
+    request.user, request.auser = user, auser

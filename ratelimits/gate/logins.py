@@ -1,0 +1,154 @@
+"""Protection for Django's `authenticate()`: only failures count, and guesses cannot overshoot.
+
+Each attempt is charged before the password is checked, and refunded if it was right. Failures are
+also counted on their own. So an attempt that finds no room can tell a lockout from a crowd of
+attempts still being checked, and waits for those instead of being refused.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.core.exceptions import PermissionDenied
+from django.db import Error
+from django.http import HttpRequest
+from django.views.decorators.debug import sensitive_variables
+
+from ratelimits.conf import conf
+from ratelimits.engine import io
+from ratelimits.engine.budget import CHARGE, HIT, PEEK, Budget
+from ratelimits.engine.decision import Decision
+from ratelimits.engine.store import store
+from ratelimits.gate import captcha, names, refusals
+from ratelimits.gate.access import check_rules, guard
+from ratelimits.gate.bans import bans
+from ratelimits.gate.visit import Visit
+from ratelimits.models import Controls
+from ratelimits.policy import live
+
+ADDRESS, NAME, BROWSER = range(3)
+TRIED, FAILED = ":tried", ":failed"
+_BROWSERS = 4  # all of a name's known browsers together get this many budgets
+_POLL, _POLLS = 0.05, 200
+
+
+def budget(controls: Controls, group: str, *pers: int) -> Budget:
+    rates = {ADDRESS: controls.login_per_address, NAME: controls.login_per_name}
+    if BROWSER in pers:
+        return _for_known_browser(rates[NAME], group)
+    return guard(*((rates[per], per, group) for per in pers))
+
+
+@functools.lru_cache(maxsize=16)
+def _for_known_browser(rate: str, group: str) -> Budget:
+    counters = list(guard((rate, BROWSER, group)).counters)
+    for own in counters[:1]:
+        together = replace(own.rate, amount=own.rate.amount * _BROWSERS)
+        counters.append(replace(own, per=NAME, group=f"{group}:known", rate=together))
+    return Budget(counters)
+
+
+class Attempt:
+    def __init__(self, request: HttpRequest, visit: Visit, credentials: Mapping[str, Any]) -> None:
+        self._request, self._visit = request, visit
+        fields = (get_user_model().USERNAME_FIELD, "username", "email")
+        self._given = next((credentials[f] for f in fields if credentials.get(f) is not None), None)
+        self._name = names.digest(self._given)
+        self._paid: Decision | None = None
+        self.begun = False
+
+    async def begin(self, aio: bool) -> None:
+        """Raises PermissionDenied, which stops `authenticate()`, when there is no room."""
+        self.begun, visit, request = True, self._visit, self._request
+        _, snapshot = await live.current(aio)
+        address, browser = visit.address(request), names.browser(request, self._name)
+        pers = [NAME] if self._given is not None else []
+        if browser:
+            pers = [BROWSER]
+        elif address.number is not None and check_rules(snapshot, request, visit, None) is not True:
+            pers.append(ADDRESS)
+        self._subjects = subjects = (address.subject, f"n{self._name}", f"d{browser}")
+        self._tried = tried = budget(snapshot.controls, TRIED, *pers)
+        self._failed = failed = budget(snapshot.controls, FAILED, *pers)
+        if not tried.counters:
+            return
+
+        counting = store()
+        for _ in range(_POLLS):
+            decision = await counting.run(aio, tried, subjects, HIT, 1, on_outage="local")
+            known = counting.refusals.standing(failed, subjects, 1) if decision.degraded else None
+            if known is not None:
+                if decision.allowed:
+                    await counting.refund(aio, tried, subjects, 1, decision)
+                decision = known
+                break
+            if decision.allowed:
+                self._paid = decision
+                return
+            settled = await counting.run(aio, failed, subjects, PEEK, 1)
+            if not settled.allowed:
+                decision = max(decision, settled, key=lambda d: d.retry_after or 0)
+                counting.refusals.remember(failed, subjects, 1, settled)
+                break
+            await io.sleep(aio, _POLL)
+
+        if await captcha.solved(aio, request, address):
+            return
+        if decision.counter and decision.counter.per in (ADDRESS, NAME):
+            by_name = decision.counter.per == NAME
+            label = str(self._given)[:200] if by_name else None
+            bans().lockout(subjects[decision.counter.per], label, decision.retry_after or 0)
+        visit.failure_counted = True
+        visit.refusal = refusals.too_many_failures(decision, captcha=bool(conf().CAPTCHA))
+        raise PermissionDenied
+
+    async def end(self, aio: bool, succeeded: bool | None) -> None:
+        """None if the check broke down, which is nobody's failure."""
+        paid, self._paid = self._paid, None
+        if succeeded and self._given is not None:
+            self._visit.signed_in_as = self._name
+        if paid is None:
+            return
+        if succeeded is False:
+            self._visit.failure_counted = True
+            counting = store()
+            left = await counting.run(aio, self._failed, self._subjects, CHARGE, 1)
+            if not left.remaining and not left.degraded:
+                counting.refusals.remember(self._failed, self._subjects, 1, left)
+        else:
+            await store().refund(aio, self._tried, self._subjects, 1, paid)
+
+
+class Guarded:
+    """Stands in for one authentication backend during one attempt."""
+
+    def __init__(self, backend: Any, attempt: Attempt, last: bool) -> None:
+        self._backend, self._attempt, self._last = backend, attempt, last
+
+    @sensitive_variables()
+    def authenticate(self, request: Any, **credentials: Any) -> Any:
+        return io.run(self._check(False, request, credentials))
+
+    @sensitive_variables()
+    async def aauthenticate(self, request: Any, **credentials: Any) -> Any:
+        return await self._check(True, request, credentials)
+
+    @sensitive_variables()
+    async def _check(self, aio: bool, request: Any, credentials: dict[str, Any]) -> Any:
+        attempt, backend = self._attempt, self._backend
+        if not attempt.begun:
+            await attempt.begin(aio)
+        try:
+            if aio:
+                user = await backend.aauthenticate(request, **credentials)
+            else:
+                user = backend.authenticate(request, **credentials)
+        except BaseException as error:
+            # Some backends say no by raising. Only an SQL error is surely no verdict.
+            await attempt.end(aio, None if isinstance(error, Error) else False)
+            raise
+        if user is not None or self._last:
+            await attempt.end(aio, user is not None)
+        return user

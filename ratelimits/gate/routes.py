@@ -1,0 +1,189 @@
+"""Routes: what the policy and the view's decorators say of a request, worked out once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest
+from django.urls import get_script_prefix
+
+from ratelimits.conf import conf
+from ratelimits.models.plans import METHODS
+from ratelimits.policy.callers import Variant
+from ratelimits.policy.endpoints import Endpoint, best
+from ratelimits.policy.snapshot import Limit, Plan, Snapshot
+from ratelimits.policy.terms import Terms
+from ratelimits.process import per_process
+
+MARKS = "_ratelimits_marks"
+_MAX_REMEMBERED = 50_000
+_METHODS = {method: method for method in METHODS} | {"HEAD": "GET"}
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """What one decorator says about a view."""
+
+    limits: tuple[Limit, ...] = ()
+    methods: frozenset[str] | None = None
+    cost: int | Callable[[Any], Any] | None = None
+    exempt: bool = False
+
+
+class Route:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        endpoint: Endpoint | None = None,
+        marks: tuple[Mark, ...] = (),
+        *,
+        method: str = "",
+        name: str = "",
+        planned: bool = True,
+    ) -> None:
+        self._snapshot, self.endpoint, self.marks = snapshot, endpoint, marks
+        self.label = str(endpoint or name)
+        self.exempt = bool(endpoint and endpoint.exempt) or any(mark.exempt for mark in marks)
+        self.planned = planned and not self.exempt
+        self.scopes = endpoint.scopes if endpoint else frozenset()
+        self.on_outage = endpoint.on_outage if endpoint else None
+        self.charge = endpoint.charge if endpoint else "always"
+
+        # The nearest decorator counts. The admin's cost beats a constant, but not a computation.
+        coded = next((mark.cost for mark in marks if mark.cost is not None), 1)
+        self.compute = coded if callable(coded) else None
+        self.cost = coded if isinstance(coded, int) else 1
+        if endpoint and endpoint.cost is not None:
+            self.cost = endpoint.cost
+
+        self.declared = [
+            limit
+            for mark in marks
+            if mark.methods is None or method in mark.methods
+            for limit in mark.limits
+        ]
+        # Outside PATHS, only an endpoint's limits for every plan apply.
+        own = snapshot.limits_on(None, endpoint) if endpoint and not self.exempt else []
+        self._unplanned = own + self.declared
+        self.free = not (self.planned or self._unplanned or self.scopes)
+        self._terms: dict[tuple[Plan | None, Variant | None], Terms] = {}
+
+    def terms(self, plan: Plan | None, variant: Variant | None) -> Terms:
+        terms = self._terms.get((plan, variant))
+        if terms is None:
+            snapshot, limits = self._snapshot, self._unplanned
+            if self.planned:
+                limits = snapshot.limits(plan, self.endpoint) + self.declared
+            # Routes with the same limits share terms, and so leases and remembered refusals.
+            key = (plan, variant, *limits)
+            terms = snapshot.memo.get(key) or Terms(snapshot, plan, limits, variant)
+            _remember(snapshot.memo, key, terms)
+            _remember(self._terms, (plan, variant), terms)
+        return terms
+
+
+class Paths:
+    def __init__(self) -> None:
+        self.planned = tuple(conf().PATHS)
+        urls = (settings.STATIC_URL, settings.MEDIA_URL)
+        root = ("/", get_script_prefix())  # what Django makes of an unset MEDIA_URL
+        self.files = tuple(url for url in urls if url and url.startswith("/") and url not in root)
+
+
+paths = per_process(Paths)
+
+
+def route_of(
+    snapshot: Snapshot,
+    request: HttpRequest,
+    pending: tuple[Mark, ...] = (),
+    view: Any = None,
+) -> Route:
+    """`view` is the DRF view that asks, if one does. A plan then applies outside PATHS too."""
+    match, method = request.resolver_match, _METHODS.get(request.method or "", "OTHER")
+    path = bare = request.path_info
+    language = request.__dict__.get("LANGUAGE_CODE")
+    if language and path.startswith(f"/{language}/"):  # i18n_patterns
+        bare = path[len(language) + 1 :]
+    by_path = None
+    if snapshot.endpoints.has_paths:
+        by_path = snapshot.endpoints.by_path(path, method)
+        if bare is not path:
+            by_path = best(by_path, snapshot.endpoints.by_path(bare, method))
+    planned = view is not None
+    if not planned:
+        site = paths()
+        planned = path.startswith(site.planned) or bare.startswith(site.planned)
+        planned = planned and not request.path.startswith(site.files)
+
+    func, name = (match.func, match.view_name) if match else (None, getattr(view, "action", ""))
+    key = (func, name, type(view), method, by_path, planned, pending)
+    route: Route | None = snapshot.memo.get(key)
+    if route is None:
+        if match and "admin" in match.app_names:
+            route = Route(
+                snapshot, marks=marks_of(func, view, method), method=method, planned=False
+            )
+        else:
+            name = name if match else ""
+            endpoint = best(by_path, snapshot.endpoints.by_name(name, method))
+            marks = tuple(dict.fromkeys((*marks_of(func, view, method), *pending)))
+            route = Route(snapshot, endpoint, marks, method=method, name=name, planned=planned)
+        _remember(snapshot.memo, key, route)
+    return route
+
+
+def route_for_mark(snapshot: Snapshot, request: HttpRequest, mark: Mark) -> Route:
+    """For a decorator that no other entry point has seen: its limits and nothing else."""
+    match, method = request.resolver_match, _METHODS.get(request.method or "", "OTHER")
+    key = (mark, method, match and match.view_name)
+    route: Route | None = snapshot.memo.get(key)
+    if route is None:
+        name = match.view_name if match else ""
+        route = Route(snapshot, None, (mark,), method=method, name=name, planned=False)
+        _remember(snapshot.memo, key, route)
+    return route
+
+
+def _remember(memo: dict[Any, Any], key: object, value: object) -> None:
+    if len(memo) >= _MAX_REMEMBERED:
+        memo.clear()
+    memo[key] = value
+
+
+def marks_of(func: Any, view: Any, method: str) -> tuple[Mark, ...]:
+    """The marks on a view's handler, class and function, the innermost first."""
+    cls = type(view) if view else getattr(func, "cls", None) or getattr(func, "view_class", None)
+    actions = getattr(view, "action_map", None) or getattr(func, "actions", None) or {}
+    handler = getattr(cls, actions.get(method.lower(), method.lower()), None)
+    wrapped = None
+    if inspect.isfunction(handler) and handler.__code__.co_qualname.startswith("api_view."):
+        wrapped = inspect.getclosurevars(handler).nonlocals.get("func")
+    owners = (wrapped, handler, getattr(cls, "dispatch", None), func)
+    return tuple(dict.fromkeys(mark for owner in owners for mark in getattr(owner, MARKS, ())))
+
+
+def _has_throttle(func: Any) -> bool:
+    """Whether a view function or a DRF class applies plans by itself, knowing DRF's user."""
+    throttles = getattr(getattr(func, "cls", func), "throttle_classes", ())
+    throttles = getattr(func, "initkwargs", {}).get("throttle_classes", throttles)
+    return isinstance(throttles, list | tuple) and any(
+        getattr(throttle, "applies_plans", False) for throttle in throttles
+    )
+
+
+has_throttle: Callable[[Any], bool] = functools.lru_cache(maxsize=16384)(_has_throttle)
+
+
+def is_preflight(request: HttpRequest) -> bool:
+    """A browser's own: it has no credentials and no body."""
+    meta = request.META
+    return (
+        "HTTP_ORIGIN" in meta
+        and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in meta
+        and not any(map(meta.get, ("HTTP_AUTHORIZATION", "HTTP_X_API_KEY", "HTTP_COOKIE")))
+        and meta.get("CONTENT_LENGTH") in (None, "", "0")
+    )

@@ -1,0 +1,59 @@
+"""Load shedding: under overload, turn away the lowest priority first, a little at a time."""
+
+import random
+import re
+import time
+
+from django.http import HttpRequest
+
+from ratelimits.gate import refusals
+from ratelimits.gate.refusals import Refusal
+from ratelimits.gate.routes import Route
+from ratelimits.gate.visit import Visit
+from ratelimits.models import Priority
+from ratelimits.policy.snapshot import Plan, Snapshot
+from ratelimits.process import per_process
+
+# With the threshold as a load of 1, the lowest priority in use goes from none shed at 1 to all
+# shed at 1.5, the next from there to 2, and so on.
+_STEP = 0.5
+_STAMP = re.compile(r"(?:t=)?(\d{10})\.?(\d{0,9})")  # seconds, or milli-, micro- or nanoseconds
+
+
+@per_process
+def in_flight() -> set[Visit]:
+    return set()
+
+
+def shed(
+    snapshot: Snapshot, request: HttpRequest, visit: Visit, route: Route, plan: Plan | None
+) -> Refusal | None:
+    priority = plan.priority if plan else Priority.NORMAL
+    if route.endpoint and route.endpoint.priority is not None:
+        priority = route.endpoint.priority
+    if priority < Priority.CRITICAL:
+        excess = _load(snapshot, request, visit) - 1
+        if excess > 0 and random.random() < excess / _STEP - _rank(snapshot, priority):
+            return refusals.overloaded(random.randint(1, 3))  # so that retries do not come at once
+    visit.in_flight = True
+    in_flight().add(visit)
+    return None
+
+
+def _load(snapshot: Snapshot, request: HttpRequest, visit: Visit) -> float:
+    controls, load = snapshot.controls, 0.0
+    if controls.shed_in_flight:
+        load = (len(in_flight()) + 1) / controls.shed_in_flight
+    stamp = controls.shed_queue_ms and _STAMP.match(request.META.get("HTTP_X_REQUEST_START", ""))
+    if stamp and controls.shed_queue_ms and visit.address(request).via_trusted_proxy:
+        queued = time.time() - float(f"{stamp[1]}.{stamp[2]}")
+        load = max(load, queued * 1000 / controls.shed_queue_ms)
+    return load
+
+
+def _rank(snapshot: Snapshot, priority: int) -> int:
+    if "priorities" not in snapshot.memo:
+        used = {plan.priority for plan in snapshot.plans.values()}
+        used |= {e.priority for e in snapshot.endpoints.all if e.priority is not None}
+        snapshot.memo["priorities"] = used
+    return sum(other < priority for other in snapshot.memo["priorities"])

@@ -1,0 +1,93 @@
+"""Rates on a key of your choice."""
+
+import functools
+import random
+
+from ratelimits.conf import conf
+from ratelimits.engine import clock, io
+from ratelimits.engine.budget import PEEK, RESET, Budget
+from ratelimits.engine.counters import Counter, identify, safe
+from ratelimits.engine.decision import Decision
+from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
+from ratelimits.engine.store import store
+
+
+@functools.lru_cache(maxsize=4096)
+def _budget(*rates: str | Rate) -> Budget:
+    budget = Budget(identify(map(Counter, parse_all(rates))))
+    if budget.has_slots:
+        raise ValueError("A concurrency limit has to be released, so use limiter.slot().")
+    return budget
+
+
+def check_units(units: int) -> int:
+    if type(units) is not int or not 0 <= units <= MAX_AMOUNT:
+        raise ValueError(f"A cost is a whole number from 0 to 10^12, not {units!r}.")
+    return units
+
+
+def _unlimited(budget: Budget) -> Decision:
+    return Decision(True, min(counter.rate.capacity for counter in budget.counters))
+
+
+def hit(key: object, *rates: str | Rate, cost: int = 1) -> Decision:
+    """Charge `cost` to all of the rates, or to none of them."""
+    if not conf().ENABLED:
+        return _unlimited(_budget(*rates))
+    return io.run(store().hit(False, _budget(*rates), (f"x{safe(key)}",), check_units(cost)))
+
+
+async def ahit(key: object, *rates: str | Rate, cost: int = 1) -> Decision:
+    if not conf().ENABLED:
+        return _unlimited(_budget(*rates))
+    return await store().hit(True, _budget(*rates), (f"x{safe(key)}",), check_units(cost))
+
+
+def peek(key: object, *rates: str | Rate, cost: int = 1) -> Decision:
+    """Whether `hit` would allow it, and what remains now. Charges nothing."""
+    return io.run(_peek(False, key, _budget(*rates), cost))
+
+
+async def apeek(key: object, *rates: str | Rate, cost: int = 1) -> Decision:
+    return await _peek(True, key, _budget(*rates), cost)
+
+
+async def _peek(aio: bool, key: object, budget: Budget, cost: int) -> Decision:
+    if not conf().ENABLED:
+        return _unlimited(budget)
+    return await store().run(aio, budget, (f"x{safe(key)}",), PEEK, check_units(cost))
+
+
+def wait(key: object, *rates: str | Rate, cost: int = 1, timeout: float | None = None) -> Decision:
+    """`hit`, sleeping until it fits. Refused at once if it would not within `timeout`, or ever."""
+    return io.run(_wait(False, key, rates, cost, timeout))
+
+
+async def async_wait(
+    key: object, *rates: str | Rate, cost: int = 1, timeout: float | None = None
+) -> Decision:
+    return await _wait(True, key, rates, cost, timeout)
+
+
+async def _wait(
+    aio: bool, key: object, rates: tuple[str | Rate, ...], cost: int, timeout: float | None
+) -> Decision:
+    deadline = clock.now() + (float("inf") if timeout is None else timeout)
+    while True:
+        decision = await ahit(key, *rates, cost=cost) if aio else hit(key, *rates, cost=cost)
+        if decision.retry_after is None or clock.now() + decision.retry_after > deadline:
+            return decision
+        await io.sleep(aio, decision.retry_after + random.random() / 500)  # wake up one by one
+
+
+def reset(key: object, *rates: str | Rate) -> None:
+    """Forget what `key` has spent at these rates, or at all rates. Raises Unavailable."""
+    if not conf().ENABLED:
+        return
+    counting, subjects = store(), (f"x{safe(key)}",)
+    if not rates:
+        counting.reset(_budget("1/second"), subjects)
+        return
+    counting.refusals.forget(subjects)
+    budget = Budget(identify(map(Counter, parse_all(rates))))
+    io.run(counting.run(False, budget, subjects, RESET, 0))

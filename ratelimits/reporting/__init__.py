@@ -1,0 +1,1 @@
+"""Tallies, usage history, alerts, their delivery, and metrics."""

@@ -1,0 +1,108 @@
+"""Each test gets empty counters and a fresh policy, on the run's own Redis if there is one."""
+
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+
+from ratelimits import process
+from ratelimits.testing import manual_clock
+from tests.support.servers import REDIS_SERVER, RedisServer
+
+NO_REDIS = "needs redis-server or valkey-server on PATH"
+
+
+def pytest_report_header():
+    return (
+        f"counting on: {REDIS_SERVER or 'the in-process host; tests that need Redis are skipped'}"
+    )
+
+
+@pytest.fixture(scope="session")
+def _shared_redis():
+    if not REDIS_SERVER:
+        yield None
+        return
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def configure(settings):
+    """`configure(TIMEOUT=1)` changes RATELIMITS; `configure(url)` also moves it to that Redis."""
+
+    def change(url=None, cache=None, **options):
+        if url:
+            alias = {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url, **(cache or {})}
+            settings.CACHES = {"default": alias}
+            options = {"CACHE": "default", **options}
+        settings.RATELIMITS = {**settings.RATELIMITS, **options}
+
+    return change
+
+
+@pytest.fixture(autouse=True)
+def _fresh(_shared_redis, configure, monkeypatch):
+    monkeypatch.setattr(process.Every, "paused", True)
+    process.reset()
+    if _shared_redis:
+        _shared_redis.client.flushall()
+        configure(_shared_redis.url, TIMEOUT=5)  # a busy machine is no outage
+    yield
+    process.reset()
+
+
+@pytest.fixture
+def background(monkeypatch):
+    """Let the background threads run, as in production. Without this, tests call their jobs."""
+    monkeypatch.setattr(process.Every, "paused", False)
+    process.reset()
+
+
+@pytest.fixture
+def redis_server(_shared_redis):
+    """The Redis that the limiter is counting on."""
+    return _shared_redis or pytest.skip(NO_REDIS)
+
+
+@pytest.fixture
+def own_redis(configure):
+    """A Redis for this test alone, to kill or freeze, with the default TIMEOUT."""
+    if not REDIS_SERVER:
+        pytest.skip(NO_REDIS)
+    with RedisServer() as server:
+        configure(server.url, TIMEOUT=0.25)
+        yield server
+
+
+@pytest.fixture(params=["redis", "in-process"])
+def host(request, configure):
+    """Run the test on both hosts."""
+    if request.param == "redis":
+        request.getfixturevalue("redis_server")
+    else:
+        configure(CACHE=None)
+    return request.param
+
+
+@pytest.fixture
+def clock():
+    """A manual clock, at noon on a Wednesday in the middle of a month."""
+    with manual_clock(datetime(2031, 1, 15, 12, tzinfo=UTC)) as manual:
+        yield manual
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium. Test code that uses the ORM beside it needs no more set-up."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    # Playwright's sync API runs an event loop in this thread, which the ORM would object to.
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield browser.new_context(viewport={"width": 1280, "height": 900}).new_page()
+        browser.close()
