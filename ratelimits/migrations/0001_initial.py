@@ -186,6 +186,7 @@ class Migration(migrations.Migration):
                 ('live', models.BooleanField(db_index=True, default=True, null=True)),
                 ('escalated', models.BooleanField(default=False)),
                 ('news', models.CharField(blank=True, choices=[('new', 'New'), ('still', 'Still'), ('over', 'Over')], db_index=True, max_length=5)),
+                ('since', models.DateTimeField(blank=True, null=True, verbose_name='since')),
                 ('opened_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now, verbose_name='opened')),
                 ('seen_at', models.DateTimeField(default=django.utils.timezone.now, verbose_name='last seen')),
                 ('told_at', models.DateTimeField(blank=True, null=True)),
