@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 logger = logging.getLogger("ratelimits")
 
+_WAIT_FOR_JOB = 2.0
+
 _built: dict[Callable[[], Any], Any] = {}
 _getters: list[Any] = []
-_building = threading.RLock()
+_building: dict[int, Any] = {}  # by process id, and made late like the values
 
 
 def per_process(build: Callable[[], T]) -> Callable[[], T]:
@@ -25,7 +27,7 @@ def per_process(build: Callable[[], T]) -> Callable[[], T]:
 
     @functools.cache
     def get() -> T:
-        with _building:
+        with _building.setdefault(os.getpid(), threading.RLock()):
             if build not in _built:
                 _built[build] = build()
             value: T = _built[build]
@@ -46,16 +48,20 @@ def reset() -> None:
 
 
 def _forget() -> None:
-    global _building
-    _building = threading.RLock()
+    _building.clear()
     _built.clear()
     for getter in _getters:
         getter.cache_clear()
 
 
+@atexit.register
+def _at_exit() -> None:
+    Every.paused = True  # closing one value may build another, too late to start a thread
+    reset()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget)
-atexit.register(reset)
 
 
 class Every:
@@ -65,18 +71,24 @@ class Every:
 
     def __init__(self, seconds: float, job: Callable[[], None]) -> None:
         self._seconds, self._job = seconds, job
-        self._stopped = threading.Event()
+        self._stopped, self._running = threading.Event(), threading.RLock()
+        self._pid = os.getpid()
         if not Every.paused:
             name = f"ratelimits {job.__qualname__}"
             threading.Thread(target=self._loop, name=name, daemon=True).start()
 
     def stop(self) -> None:
+        """Waits a moment for a run under way, which the process's exit would cut short."""
         self._stopped.set()
+        if self._running.acquire(timeout=_WAIT_FOR_JOB):
+            self._running.release()
 
     def _loop(self) -> None:
-        while not self._stopped.wait(self._seconds):
+        # Under gevent a thread is a greenlet, which a fork copies along with the parent's sockets.
+        while not self._stopped.wait(self._seconds) and os.getpid() == self._pid:
             try:
-                self._job()
+                with self._running:
+                    self._job()
             except Exception:  # the thread must outlive any one failure
                 logger.exception("%s failed", self._job.__qualname__)
                 self._stopped.wait(1)

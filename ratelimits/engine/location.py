@@ -12,7 +12,7 @@ from redis.connection import parse_url
 _parse_url: Any = parse_url
 _BACKENDS = ("django_redis.cache.RedisCache", "django.core.cache.backends.redis.RedisCache")
 # Everything else in the alias (timeouts, retries, parsers, pool sizes) is for the cache alone.
-_SHARED = re.compile(r"host|port|path|db|username|password|credential_provider|ssl_.*")
+_SHARED = re.compile(r"host|port|path|db|username|password|credential_provider")
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,16 +44,22 @@ class Location:
                 f"The LOCATION of the cache {alias!r} must be a redis://, rediss:// or unix:// URL."
             ) from None
         given: Any = cache.get("OPTIONS", {})
-        options = {name.lower(): value for name, value in given.items() if value is not None}
+        options = {name.lower(): value for name, value in given.items()}
         options |= given.get("CONNECTION_POOL_KWARGS", {}) | primary
-        transport = getattr(options.get("connection_class"), "__name__", "")
+        named = getattr(options.get("connection_class"), "__name__", "")
+        tls = "SSL" in named or bool(options.get("ssl"))
         prefix = cache.get("KEY_PREFIX")
         return cls(
-            transport=next((t for t in ("SSL", "UnixDomainSocket") if t in transport), "")
+            transport=("SSL" if tls else "UnixDomainSocket" if "path" in primary else "")
             + "Connection",
-            options={name: value for name, value in options.items() if _SHARED.fullmatch(name)},
+            options={
+                name: value
+                for name, value in options.items()
+                # None means something here: ssl_cert_reqs=None turns verification off.
+                if (tls and name.startswith("ssl_")) or (value and _SHARED.fullmatch(name))
+            },
             prefix=re.sub("[{}]", "|", f"{prefix}:rl:") if prefix else "rl:",  # no stray hash tag
             seeds=[(url.get("host", "localhost"), url.get("port", 6379)) for url in parsed],
-            sentinels=list(given.get("SENTINELS", ())),
+            sentinels=[(host, int(port)) for host, port in given.get("SENTINELS", ())],
             sentinel_options=given.get("SENTINEL_KWARGS") or {},
         )

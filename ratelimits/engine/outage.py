@@ -37,7 +37,7 @@ def share(budget: Budget, processes: int, cost: int) -> Budget:
 
 
 class Debts:
-    """What was served during an outage and is yet to be charged to daily and monthly quotas."""
+    """What an outage served, less what it refunded, that daily and monthly quotas have not seen."""
 
     def __init__(self) -> None:
         self._owed: dict[tuple[Counter, str, int], int] = {}
@@ -58,4 +58,4 @@ class Debts:
     def take(self) -> Iterator[tuple[Counter, str, int, int]]:
         with self._lock:
             owed, self._owed = self._owed, {}
-        return ((*key, units) for key, units in owed.items() if units > 0)
+        return ((*key, units) for key, units in owed.items() if units)

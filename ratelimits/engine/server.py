@@ -14,7 +14,14 @@ import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
-from redis.exceptions import AskError, MovedError, NoScriptError, ResponseError
+from redis.exceptions import (
+    AskError,
+    ClusterCrossSlotError,
+    MovedError,
+    NoScriptError,
+    ResponseError,
+    TryAgainError,
+)
 from redis.retry import Retry
 from redis.sentinel import Sentinel
 
@@ -58,6 +65,7 @@ class Server:
         self.reason = ""  # of the latest failure
         self.down_since: float | None = None
         self._location, self._timeout = location, timeout
+        self._seed = location.seeds[0][0]  # a host or, with Sentinel, the primary's name
         self._nodes: dict[tuple[str, int], Node] = {}
         self._owners: list[Node | None] = []  # of each Cluster slot
         self._tags: dict[Node, str] = {}  # a hash tag that each node owns
@@ -94,8 +102,8 @@ class Server:
                 command = (b"EVAL", source, *command[2:])
             except AskError as moved:
                 if not self.cluster:
-                    raise self._failed(node, "Redis is a Cluster: set CLUSTER to True.") from None
-                node, asking = self._node(moved.host, moved.port), _ASKING
+                    raise self._failed(node, moved) from None
+                node, asking = self._node(moved.host or self._seed, moved.port), _ASKING
                 if isinstance(moved, MovedError):
                     self._owners[moved.slot_id], asking = node, b""
             except _FAILURES as error:
@@ -105,6 +113,8 @@ class Server:
         raise self._failed(None, "Redis Cluster keeps redirecting.")
 
     def _failed(self, node: Node | None, error: Exception | str) -> Unavailable:
+        if isinstance(error, AskError | ClusterCrossSlotError) and not self.cluster:
+            error = "Redis is a Cluster: set RATELIMITS['CLUSTER'] to True."
         self.reason = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
         if node:
             node.down = True
@@ -119,25 +129,35 @@ class Server:
         """Follow failovers, try a write on every node, and learn how many processes are live."""
         self._locate()
         nodes = {self._only: "rl"} if self._only else self._tags
-        counts = []
+        counts, failed = [], not nodes
         for node, tag in nodes.items():
             key = f"{self._location.prefix}{{{tag}}}"
             command = (b"EVAL", _BEAT, 2, f"{key}:live", f"{key}:probe", name, int(deciding))
             try:
                 counts.append(node.send(pack_command(command)))
-                node.down = False
-                node.trim()
             except _FAILURES as error:
-                self._failed(node, error)
+                # A node that is handing the probe's slot to another is in good health.
+                if not (self.cluster and isinstance(error, AskError | TryAgainError)):
+                    self._failed(node, error)
+                    failed = True
+                    continue
+            node.down = False
+        for node in self._all():
+            node.trim()
         if counts:
             self._counts.append(max(*counts, 1))
-        if nodes and len(counts) == len(nodes) and self.down_since:
+        if self.down_since and not failed:
             self.down_since, self._logged = None, 0.0
             logger.warning("Redis is back, and limits are shared again.")
 
     def close(self) -> None:
-        for node in filter(None, (self._only, *self._nodes.values())):
+        for node in self._all():
             node.trim(0)
+        for sentinel in self._sentinel.sentinels if self._sentinel else ():
+            sentinel.close()
+
+    def _all(self) -> set[Node]:
+        return set(filter(None, (self._only, *self._nodes.values())))
 
     async def _owner(self, aio: bool, key: str) -> Node:
         if not self._located:
@@ -161,7 +181,7 @@ class Server:
         """While this fails, the nodes that are already known go on serving."""
         try:
             if self._sentinel:
-                self._only = self._node(*self._sentinel.discover_master(self._location.seeds[0][0]))
+                self._only = self._node(*self._sentinel.discover_master(self._seed))
             elif self.cluster:
                 self._map_slots()
         except _FAILURES as error:
@@ -175,6 +195,7 @@ class Server:
             "socket_timeout": self._timeout,
             "socket_connect_timeout": self._timeout,
             "retry": Retry(NoBackoff(), 0),
+            "protocol": 2,
         }
         return Sentinel(self._location.sentinels, sentinel_kwargs=options)
 

@@ -5,12 +5,14 @@ import time
 import weakref
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import RENEW, Budget, Subjects
+from ratelimits.engine.budget import CHARGE, RENEW, Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
 from ratelimits.process import Every, per_process
 
 _random = random.SystemRandom()
+_MAX_UNFREED = 1000  # the first of an outage are the ones that Redis knows of
+_FREE_AGAIN_EVERY = 0.5
 
 
 def new_token() -> int:
@@ -31,8 +33,14 @@ class Held:
         keeper().held[token] = self
 
     async def release(self, aio: bool) -> None:
-        if self.disown():
-            await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+        if not self.disown():
+            return
+        freed = None
+        try:
+            freed = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+        finally:  # cancelled, or Redis failed: the client must not wait for the slot to lapse
+            if (freed is None or freed.degraded) and len(keeper().unfreed) < _MAX_UNFREED:
+                keeper().unfreed.append(self)
 
     def keep_for(self, owner: object) -> None:
         self.owner = weakref.ref(owner)
@@ -50,6 +58,8 @@ class Keeper:
     def __init__(self) -> None:
         store()  # built first, so closed last
         self.held: dict[int, Held] = {}
+        self.unfreed: list[Held] = []
+        self._tried = float("-inf")
         self._pulse = Every(0.05, self.tend)
 
     def tend(self) -> None:
@@ -60,11 +70,24 @@ class Keeper:
             elif now - held.renewed >= held.interval:
                 held.renewed = now
                 io.run(store().run(False, held.budget, held.subjects, RENEW, 0, token=held.token))
+        if self.unfreed and now - self._tried >= _FREE_AGAIN_EVERY:
+            self._tried = now
+            self._free_again()
+
+    def _free_again(self) -> None:
+        counting = store()
+        while self.unfreed and not (counting.server and counting.server.down_since):
+            held = self.unfreed.pop()
+            call = counting.run(False, held.budget, held.subjects, CHARGE, 0, -1, token=held.token)
+            if io.run(call).degraded:
+                self.unfreed.append(held)
+                return
 
     def close(self) -> None:
         self._pulse.stop()
         for held in list(self.held.values()):
             io.run(held.release(False))
+        self._free_again()
 
 
 keeper = per_process(Keeper)

@@ -3,6 +3,7 @@
 import random
 import re
 import time
+import weakref
 
 from django.http import HttpRequest
 
@@ -21,8 +22,9 @@ _STAMP = re.compile(r"(?:t=)?(\d{10})\.?(\d{0,9})")  # seconds, or milli-, micro
 
 
 @per_process
-def in_flight() -> set[Visit]:
-    return set()
+def in_flight() -> weakref.WeakSet[Visit]:
+    """Weak, so that a request that never reaches `finish` does not count for ever."""
+    return weakref.WeakSet()
 
 
 def shed(
@@ -52,8 +54,11 @@ def _load(snapshot: Snapshot, request: HttpRequest, visit: Visit) -> float:
 
 
 def _rank(snapshot: Snapshot, priority: int) -> int:
-    if "priorities" not in snapshot.memo:
+    """How many of the priorities in use are lower."""
+    if (used := snapshot.memo.get("priorities")) is None:
         used = {plan.priority for plan in snapshot.plans.values()}
         used |= {e.priority for e in snapshot.endpoints.all if e.priority is not None}
+        if "anonymous" not in snapshot.defaults:  # they have no plan
+            used.add(Priority.NORMAL)
         snapshot.memo["priorities"] = used
-    return sum(other < priority for other in snapshot.memo["priorities"])
+    return sum(other < priority for other in used)

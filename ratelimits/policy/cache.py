@@ -29,6 +29,9 @@ logger = logging.getLogger("ratelimits")
 
 RETRY_SQL_AFTER = 2.0
 _WAIT_FOR_RELOAD = 1.0
+# Seconds for which the background read may hang and be taken to mean that SQL does. Past them it
+# may be just that one connection, and keys must not go unchecked for ever.
+_HUNG = (1.0, 300.0)
 # Look-ups that found no key, for each address and for the whole process.
 _MISSES = Budget(
     identify(
@@ -52,6 +55,7 @@ class Policy:
         self.snapshot = Snapshot(Rows())
         self.fresh_until = 0.0
         self.used = False
+        self.listening_since = float("inf")  # while the background thread is at work
         self.keys = Directory(callers.read_keys)
         self.users = Directory(callers.read_users)
         self.accounts = Directory(callers.read_accounts)
@@ -104,9 +108,7 @@ class Policy:
         try:
             if not connections[using].in_atomic_block:
                 return read(using, *args)
-            with transaction.atomic(
-                using
-            ):  # so that a failure leaves the caller's transaction usable
+            with transaction.atomic(using):  # a failure must leave the caller's transaction usable
                 return read(using, *args)
         except Error as error:
             if time.monotonic() - self._sql_failed > 60:
@@ -116,6 +118,9 @@ class Policy:
 
     def find(self, directory: Directory, name: Any) -> Caller | None:
         """Read a caller from SQL, or else remember it. Raises SQLUnavailable if neither works."""
+        hung = _HUNG[0] < time.monotonic() - self.listening_since < _HUNG[1]
+        if hung and (known := directory.last_known(name, RETRY_SQL_AFTER)):
+            return known
         try:
             return self.query(directory.load, [name]).get(name)
         except SQLUnavailable:

@@ -1,6 +1,7 @@
 """The keys, users and accounts that this process has seen lately."""
 
 import itertools
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class Directory:
         self._read = read
         self._entries: dict[Any, Entry] = {}
         self._generation = 0
+        self._changing = threading.Lock()
         self._refreshed = time.monotonic()
 
     def __len__(self) -> int:
@@ -45,7 +47,7 @@ class Directory:
     def last_known(self, name: Any, for_seconds: float) -> Caller | None:
         """For when SQL fails."""
         if entry := self._entries.get(name):
-            entry.fresh_until = time.monotonic() + for_seconds
+            entry.fresh_until, entry.idle = time.monotonic() + for_seconds, 0
         return entry.caller if entry else None
 
     def __contains__(self, name: Any) -> bool:
@@ -54,24 +56,30 @@ class Directory:
     def load(self, using: str, names: Collection[Any]) -> dict[Any, Caller]:
         generation, started = self._generation, time.monotonic()
         found = dict(self._read(using, names))
+        with self._changing:
+            for name in names:
+                if name not in found:
+                    self._entries.pop(name, None)
+            # If a change came meanwhile, the rows may be older than it. Keeping them, even as
+            # stale, would bring a revoked key back when SQL fails.
+            if generation == self._generation:
+                self._keep(found, started + FRESH_FOR)
+        return found
+
+    def _keep(self, found: dict[Any, Caller], fresh_until: float) -> None:
         if len(self._entries) >= MAX_ENTRIES and any(name not in self._entries for name in found):
             for name in list(self._entries)[: MAX_ENTRIES // 10]:
                 self._entries.pop(name, None)
-        for name in names:
-            if name not in found:
-                self._entries.pop(name, None)
-            else:
-                idle = old.idle if (old := self._entries.get(name)) else 0
-                entry = self._entries[name] = Entry(found[name], started + FRESH_FOR, idle)
-                if generation != self._generation:  # a change came meanwhile, and may be missed
-                    entry.fresh_until = started
-        return found
+        for name, caller in found.items():
+            old = self._entries.get(name)
+            self._entries[name] = Entry(caller, fresh_until, old.idle if old else 0)
 
     def drop(self, affected: Callable[[Caller], bool]) -> None:
-        self._generation += 1
-        for name, entry in list(self._entries.items()):
-            if affected(entry.caller):
-                self._entries.pop(name, None)
+        with self._changing:
+            self._generation += 1
+            for name, entry in list(self._entries.items()):
+                if affected(entry.caller):
+                    self._entries.pop(name, None)
 
     def due(self) -> Iterable[list[Any]]:
         """Batches of names to read again before they go stale. Drops those out of use."""

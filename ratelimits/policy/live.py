@@ -1,7 +1,8 @@
 """Keeping each process's policy current.
 
 An edit writes a Change row and, on commit, rings a bell in Redis. Each process listens for the bell
-and then reads the recent Change rows; with no Redis to listen to, it reads them every second.
+and then reads the recent Change rows; with no Redis to listen to, it reads them every second. A
+bell can be lost, to a failover or a flush, so a process in use also reads them every few seconds.
 Whatever bypassed signals is caught when the snapshot and the callers are read again anyway.
 """
 
@@ -27,6 +28,7 @@ from ratelimits.process import Every, per_process
 
 _LISTEN_EVERY = 0.5
 _POLL_EVERY = 0.9
+_CHECK_EVERY = 8.0
 _SLACK = timedelta(seconds=30)  # for clock skew, and transactions that commit out of order
 _BELL_LIFETIME_MS = 86_400_000
 
@@ -122,11 +124,13 @@ class Listener:
 
     def _in_background(self) -> None:
         connection = connections[database()]
+        self.policy.listening_since = time.monotonic()
         try:
             # No other process can edit an in-memory database, and a second reader would lock it.
             if not getattr(connection, "is_in_memory_db", bool)():
                 self.listen()
         finally:
+            self.policy.listening_since = float("inf")
             connection.close()
 
     def listen(self) -> None:
@@ -134,16 +138,19 @@ class Listener:
         self._ring()
         if policy.used:
             policy.used, self._last_used = False, now
-        idle = now - self._last_used
-        if idle > 2 * FRESH_FOR:  # all that it holds is stale, and will be read again before use
+        if self._last_used == float("-inf"):  # it holds nothing yet
             self._seen, self._read_at = set(), timezone.now()
             return
+        # An idle process listens too: what it holds is stale, but serves if SQL then fails.
+        in_use = now - self._last_used <= FRESH_FOR
         with contextlib.suppress(SQLUnavailable):
             bell = self._hear()
-            if bell != self._bell or (bell is Unavailable and now - self._polled > _POLL_EVERY):
+            every = _POLL_EVERY if bell is Unavailable and in_use else _CHECK_EVERY
+            due = now - self._polled > every and (in_use or bell is Unavailable)
+            if due or bell != self._bell:
                 policy.query(self._catch_up)
                 self._bell, self._polled = bell, now
-            if idle > FRESH_FOR:
+            if not in_use:
                 return
             if policy.fresh_until - now < REFRESH_AHEAD:
                 policy.reload(ahead=True)
