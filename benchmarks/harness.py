@@ -1,0 +1,205 @@
+"""A Django site in this process, and the timing of candidates in interleaved rounds."""
+
+import asyncio
+import contextlib
+import gc
+import io
+import os
+import statistics
+import sys
+import tempfile
+import time
+import types
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import django
+from django.conf import settings
+from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.wsgi import WSGIHandler
+from django.core.management import call_command
+from django.test import override_settings
+
+from tests.support.servers import RedisServer
+
+CLIENTS = 1000
+MIDDLEWARE = "ratelimits.middleware.RateLimitMiddleware"
+sys.modules["bench_urls"] = types.ModuleType("bench_urls")
+sys.modules["bench_urls"].urlpatterns = []
+
+
+@contextlib.contextmanager
+def site(pinned: bool = True, via: Any = None) -> Iterator[tuple[RedisServer, str]]:
+    """Start Redis and Django. `via(port)` is a context manager that gives a port to use instead."""
+    if pinned and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Redis inherits it
+    with contextlib.ExitStack() as stack:
+        redis = stack.enter_context(RedisServer())
+        port = stack.enter_context(via(redis.port)) if via else redis.port
+        url, folder = (
+            f"redis://127.0.0.1:{port}/0",
+            stack.enter_context(tempfile.TemporaryDirectory()),
+        )
+        settings.configure(
+            SECRET_KEY="only-for-benchmarks",
+            ALLOWED_HOSTS=["*"],
+            ROOT_URLCONF="bench_urls",
+            INSTALLED_APPS=[
+                "django.contrib.auth",
+                "django.contrib.contenttypes",
+                "rest_framework",
+                "rest_framework_api_key",
+                "ratelimits",
+            ],
+            DATABASES={
+                "default": {
+                    "ENGINE": "django.db.backends.sqlite3",
+                    "NAME": f"{folder}/db.sqlite3",
+                    "CONN_MAX_AGE": None,
+                    "OPTIONS": {"init_command": "PRAGMA synchronous=OFF; PRAGMA journal_mode=WAL"},
+                }
+            },
+            CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url}},
+            PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+            REST_FRAMEWORK={
+                "DEFAULT_AUTHENTICATION_CLASSES": [],
+                "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+            },
+            RATELIMIT_BACKEND="redis",
+            RATELIMIT_REDIS={"host": "127.0.0.1", "port": port},
+        )
+        django.setup()
+        call_command("migrate", verbosity=0, skip_checks=True)
+        from ratelimits import process
+
+        stack.callback(process.reset)
+        yield redis, url
+
+
+@dataclass
+class Candidate:
+    """`run(count)` makes that many calls and returns how many got each outcome."""
+
+    name: str
+    run: Callable[[int], Counter[Any]]
+    expected: object = 200
+    prepare: Callable[[], object] | None = None
+    ours: bool = False
+    samples: list[float] = field(default_factory=list)
+
+    @property
+    def micros(self) -> float:
+        return statistics.median(self.samples)
+
+
+def addresses(count: int = CLIENTS, network: int = 18) -> list[dict[str, str]]:
+    return [{"REMOTE_ADDR": f"198.{network}.{n // 250}.{n % 250 + 1}"} for n in range(count)]
+
+
+def mount(view: Any) -> str:
+    """Give the view a URLconf of its own, so that no candidate pays for another's route."""
+    from django.urls import path
+
+    name = f"bench_urls_{len(sys.modules)}"
+    module = sys.modules[name] = types.ModuleType(name)
+    views = view if isinstance(view, list) else [path("api/", view, name="api")]
+    module.urlpatterns = views
+    return name
+
+
+def _handler(base: Any, view: Any, middleware: Sequence[str]) -> Any:
+    class Request(base.request_class):
+        urlconf = mount(view)
+
+    with override_settings(MIDDLEWARE=list(middleware)):
+        handler = base()
+    handler.request_class = Request
+    return handler
+
+
+def wsgi(
+    view: Any, clients: Sequence[dict[str, str]], middleware: Sequence[str] = ()
+) -> Callable[[int], Counter[Any]]:
+    handler, turn = _handler(WSGIHandler, view, middleware), 0
+    base = {"REQUEST_METHOD": "GET", "PATH_INFO": "/api/", "SERVER_NAME": "localhost"}
+    base |= {"SERVER_PORT": "80", "REMOTE_ADDR": "198.18.0.1", "wsgi.url_scheme": "http"}
+    environs = [{**base, **client, "wsgi.input": io.BytesIO()} for client in clients]
+
+    def run(count: int) -> Counter[Any]:
+        nonlocal turn
+        statuses = []
+        for number in range(turn, turn + count):
+            response = handler(dict(environs[number % len(environs)]), lambda *_: None)
+            response.close()
+            statuses.append(response.status_code)
+        turn += count
+        return Counter(statuses)
+
+    return run
+
+
+def asgi(
+    loop: asyncio.AbstractEventLoop,
+    view: Any,
+    clients: Sequence[dict[str, str]],
+    middleware: Sequence[str] = (),
+) -> Callable[[int], Counter[Any]]:
+    handler = _handler(ASGIHandler, view, middleware)
+    base = {"type": "http", "method": "GET", "path": "/api/", "headers": []}
+    scopes = [{**base, "client": (client["REMOTE_ADDR"], 1)} for client in clients]
+
+    async def calls(count: int) -> Counter[Any]:
+        statuses: Counter[Any] = Counter()
+
+        async def send(message: dict[str, Any]) -> None:
+            if "status" in message:
+                statuses[message["status"]] += 1
+
+        for number in range(count):
+            inbox: asyncio.Queue[Any] = asyncio.Queue()
+            inbox.put_nowait({"type": "http.request"})
+            await handler(dict(scopes[number % len(scopes)]), inbox.get, send)
+        return statuses
+
+    return lambda count: loop.run_until_complete(calls(count))
+
+
+def direct(call: Callable[[str], object]) -> Callable[[int], Counter[Any]]:
+    keys = [f"client:{number}" for number in range(CLIENTS)]
+    return lambda count: Counter([call(keys[number % CLIENTS]) for number in range(count)])
+
+
+def measure(candidates: Sequence[Candidate], rounds: int, calls: int) -> None:
+    """Each sample is a round's mean, so it holds the work of background threads and collections.
+    Ours also pay, inside the timed part, for adding up and sending their tallies."""
+    from ratelimits.reporting.tallies import tallies
+
+    for round_ in range(rounds + 1):  # the first warms up
+        for candidate in candidates:
+            if candidate.prepare:
+                candidate.prepare()
+            candidate.run(20 if round_ else CLIENTS)
+            tallies().flush()
+            gc.collect()
+            began = time.perf_counter()
+            outcomes = candidate.run(calls)
+            if candidate.ours:
+                tallies().flush()
+            elapsed = time.perf_counter() - began
+            if outcomes != {candidate.expected: calls}:
+                raise SystemExit(f"{candidate.name} answered {dict(outcomes)}")
+            if round_:
+                candidate.samples.append(elapsed / calls * 1e6)
+        gc.freeze()
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print in Markdown."""
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    for row in cells:
+        print("| " + " | ".join(map(str.ljust, row, widths)) + " |")
+    print(flush=True)
