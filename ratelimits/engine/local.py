@@ -3,8 +3,9 @@
 import struct
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -135,6 +136,33 @@ class Local:
     def pexpire(self, key: bytes, ms: Any) -> None:
         if entry := self._entry(key):
             entry[1] = self._now() + float(ms) / 1000
+
+    def incrby(self, key: bytes, by: Any) -> int:
+        entry: Any = self._entry(key, int)
+        entry[0] = total = int(entry[0]) + int(by)
+        return total
+
+    def hincrby(self, key: bytes, field: bytes, by: Any) -> None:
+        fields = self._value(key, dict, create=True)
+        fields[field] = fields.get(field, 0) + int(by)
+
+    def hgetall(self, key: bytes) -> list[Any]:
+        return [part for pair in self._value(key, dict).items() for part in pair]
+
+    def rpush(self, key: bytes, value: bytes) -> int:
+        values = self._value(key, deque, create=True)
+        values.append(value)
+        return len(values)
+
+    def lpop(self, key: bytes) -> Any:
+        values = self._value(key, deque)
+        return values.popleft() if values else None
+
+    def lindex(self, key: bytes, index: Any) -> Any:
+        return next(iter(self.lrange(key, index, index)), None)
+
+    def lrange(self, key: bytes, start: Any, stop: Any) -> list[bytes]:
+        return list(islice(self._value(key, deque), int(start), int(stop) + 1))
 
     def zadd(self, key: bytes, score: Any, member: bytes) -> None:
         members = self._value(key, SortedSet, create=True)

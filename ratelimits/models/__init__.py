@@ -4,7 +4,7 @@ from ratelimits.models.accounts import Account, Membership, Override
 from ratelimits.models.alerts import Alert, AlertRule, Delivery
 from ratelimits.models.changes import Change
 from ratelimits.models.controls import Controls
-from ratelimits.models.history import Refusal, Traffic, Usage
+from ratelimits.models.history import Quota, Refusal, Run, Sender, Span, Traffic, Usage
 from ratelimits.models.keys import APIKey
 from ratelimits.models.plans import Endpoint, Limit, Plan, Priority
 from ratelimits.models.rules import Ban, Rule
@@ -24,8 +24,12 @@ __all__ = [
     "Override",
     "Plan",
     "Priority",
+    "Quota",
     "Refusal",
     "Rule",
+    "Run",
+    "Sender",
+    "Span",
     "Traffic",
     "Usage",
 ]

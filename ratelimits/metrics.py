@@ -1,0 +1,44 @@
+"""The Prometheus endpoint. It needs the `metrics` extra."""
+
+import hmac
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.debug import sensitive_variables
+
+from ratelimits.conf import conf
+from ratelimits.decorators import exempt
+from ratelimits.reporting.metrics import Collector
+
+PERMISSION = "ratelimits.view_traffic"
+
+
+@exempt
+@never_cache
+def view(request: HttpRequest) -> HttpResponse:
+    if not (_has_token(request) or _is_permitted(request)):
+        raise Http404
+    try:
+        from prometheus_client import exposition
+    except ImportError:
+        advice = "Metrics need the extra: pip install 'django-tiered-ratelimits[metrics]'\n"
+        return HttpResponse(advice, "text/plain", status=501)
+    encode, content_type = exposition.choose_encoder(request.headers.get("Accept", ""))
+    return HttpResponse(encode(Collector()), content_type)
+
+
+view.login_required = False  # type: ignore[attr-defined]  # for LoginRequiredMiddleware
+
+
+@sensitive_variables()
+def _has_token(request: HttpRequest) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    token = conf().METRICS_TOKEN
+    if not token or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+
+
+def _is_permitted(request: HttpRequest) -> bool:
+    user = getattr(request, "user", None)
+    return bool(user and getattr(user, "is_staff", False) and user.has_perm(PERMISSION))

@@ -1,0 +1,25 @@
+"""Deleting history that is older than its retention."""
+
+from datetime import timedelta
+
+from ratelimits.engine import clock
+from ratelimits.models import Quota, Refusal, Run, Sender, Traffic, Usage
+from ratelimits.models.history import moment
+
+AT_ONCE = 50_000  # rows of one table and span, rounded up to a whole slice; the rest can wait
+_QUOTAS_KEPT = timedelta(days=1)  # after their window has ended
+_SENDERS_KEPT = timedelta(days=7)  # longer than a batch can wait in Redis
+
+
+def prune() -> None:
+    now = clock.now()
+    with Run.lock():
+        for model in (Traffic, Usage, Refusal):
+            for span, kept in model.KEPT.items():
+                ended = moment(now - kept.total_seconds() - span)
+                old = model.objects.filter(span=span, start__lte=ended)
+                if last := old.order_by("start").values_list("start", flat=True)[AT_ONCE:][:1]:
+                    old = old.filter(start__lte=last[0])
+                old.delete()
+        Quota.objects.filter(ends_at__lt=moment(now) - _QUOTAS_KEPT).delete()
+        Sender.objects.filter(seen_at__lt=moment(now) - _SENDERS_KEPT).delete()
