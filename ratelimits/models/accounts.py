@@ -61,7 +61,7 @@ class Account(Checked):
         return f"a{self.pk}"
 
     def clean(self) -> None:
-        typed = self.time_zone.strip().replace(" ", "_")
+        typed = (self.time_zone or "").strip().replace(" ", "_")
         try:
             self.time_zone = ZoneInfo(typed).key
         except (KeyError, ValueError, OSError):
@@ -146,6 +146,8 @@ class Override(Checked):
         if self.limit and self.limit.per in (Limit.Per.EVERYONE, Limit.Per.NAME):
             raise ValidationError({"limit": _("This limit is not one account's to change.")})
         account = getattr(self, "account", None)
-        if self._state.adding and self.limit and account:  # noqa: SIM102
-            if self.limit.plan_id not in (None, account.plan_id):
+        if self.limit and account and self.limit.plan_id not in (None, account.plan_id):
+            # One that was granted before a change of plan can still be edited or ended.
+            granted = Override.objects.filter(pk=self.pk, limit=self.limit, account=account.pk)
+            if not granted.exists():
                 raise ValidationError({"limit": _("This limit is not on the account's plan.")})

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
+from django.core.validators import MaxLengthValidator
 from django.db import models
 from django.utils.translation import gettext as _
 
@@ -83,14 +84,21 @@ def _networks(entry: str) -> Iterable[Network]:
 class ScopesField(models.JSONField):
     """A list of scopes, which may also be given as text."""
 
+    empty_values = ()  # so that None and "" are cleaned too
+
     def clean(self, value: Any, model_instance: models.Model | None) -> Any:
-        return super().clean(read_scopes(value), model_instance)
+        return super().clean(read_scopes(value or ""), model_instance)
 
 
 class NetworksField(models.TextField):
     """Networks, kept as they were pasted so that comments stay. May also be given as a list."""
 
+    empty_values = ()
+
     def clean(self, value: Any, model_instance: models.Model | None) -> Any:
-        text = value if isinstance(value, str) else "\n".join(map(str, value))
+        lines = value.splitlines() if isinstance(value, str) else map(str, value or ())
+        text = "\n".join(lines)
+        if self.max_length:
+            MaxLengthValidator(self.max_length)(text)
         read_networks(text)
         return super().clean(text, model_instance)

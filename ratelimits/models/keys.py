@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
 from django.utils import timezone
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_variables
 
@@ -18,6 +19,8 @@ from ratelimits.models.changes import acting
 
 LIFETIME = timedelta(days=90)
 OVERLAP = timedelta(days=7)
+MAX_OVERLAP = timedelta(days=365)
+_MAX_LIFETIME = timedelta(days=36_500)  # of a successor, whose expiry must stay a valid date
 
 
 def default_expiry() -> datetime:
@@ -52,12 +55,9 @@ class APIKeyManager(models.Manager["APIKey"]):
         **fields: Any,
     ) -> tuple["APIKey", str]:
         """Return the key and its secret, which is not stored. `expires_at=None` never expires."""
-        check_may_act_as(by, user)
-        secret = tokens.generate()
-        fields |= {"digest": tokens.digest(secret), "hint": tokens.hint(secret)}
-        fields |= {"scopes": scopes or [], "networks": networks or ""}
-        with acting(by, "issued"):
-            return self.create(account=account, name=name, user=user, **fields), secret
+        fields |= {"scopes": scopes, "networks": networks}
+        key = APIKey(account=account, name=name, user=user, **fields)
+        return key, key.issue(by)
 
 
 class APIKey(Checked):
@@ -74,7 +74,14 @@ class APIKey(Checked):
             "The key acts as this user. With none, it opens only views that ask for a key."
         ),
     )
-    scopes = ScopesField(_("scopes"), default=list, blank=True)
+    scopes = ScopesField(
+        _("scopes"),
+        default=list,
+        blank=True,
+        help_text=_(
+            "Such as reports:read reports:write. With none, it passes where none is needed."
+        ),
+    )
     networks = NetworksField(
         _("allowed networks"), blank=True, max_length=20_000, help_text=_("Empty for anywhere.")
     )
@@ -92,6 +99,8 @@ class APIKey(Checked):
     imported_hash = models.CharField(max_length=200, blank=True, editable=False)
     # The id of the first key in a chain of rotations, so that rotating gives no fresh budget.
     lineage = models.PositiveBigIntegerField(null=True, blank=True, editable=False)
+    # Which showing of the admin's form issued it, so that sending that again issues no other.
+    form_id = models.UUIDField(unique=True, null=True, blank=True, editable=False)
     created_at = models.DateTimeField(_("issued"), default=timezone.now, editable=False)
     rotated_at = models.DateTimeField(_("rotated"), null=True, blank=True, editable=False)
     revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True, editable=False)
@@ -113,6 +122,9 @@ class APIKey(Checked):
                 if stored.revoked_at and not self.revoked_at:
                     raise ValidationError(_("A revoked key cannot be brought back."))
                 self.digest = stored.digest or self.digest
+                self.rotated_at = stored.rotated_at or self.rotated_at
+            if not (self.digest or self.imported_hash):
+                raise ValidationError(_("A key needs a secret. Use APIKey.objects.issue()."))
             super().save(*args, **kwargs)
 
     def _locked(self) -> "models.QuerySet[APIKey]":
@@ -122,11 +134,31 @@ class APIKey(Checked):
     def is_active(self) -> bool:
         return not self.revoked_at and not (self.expires_at and self.expires_at <= timezone.now())
 
+    @property
+    def status(self) -> str:
+        if self.revoked_at:
+            return gettext("revoked")
+        if not self.is_active:
+            return gettext("expired")
+        return gettext("being replaced") if self.rotated_at else gettext("active")
+
+    @sensitive_variables()
+    def issue(self, by: Any = None) -> str:
+        """Save a new key, and return its secret."""
+        if not self._state.adding:
+            raise ValidationError(_("This key has been issued already. Rotate it instead."))
+        check_may_act_as(by, self.user)
+        secret = tokens.generate()
+        self.digest, self.hint = tokens.digest(secret), tokens.hint(secret)
+        with acting(by, "issued"):
+            self.save()
+        return secret
+
     @sensitive_variables()
     def rotate(self, overlap: timedelta = OVERLAP, by: Any = None) -> tuple["APIKey", str]:
         """Issue a successor with the same rights and lifetime. This one lasts `overlap` more."""
-        if overlap < timedelta(0):
-            raise ValidationError(_("The overlap cannot be negative."))
+        if not timedelta(0) <= overlap <= MAX_OVERLAP:
+            raise ValidationError(_("The overlap must be from 0 to 365 days."))
         with transaction.atomic(router.db_for_write(APIKey)):
             self.refresh_from_db(from_queryset=self._locked())
             if self.revoked_at:
@@ -134,7 +166,6 @@ class APIKey(Checked):
             if self.rotated_at:
                 raise ValidationError(_("This key has been rotated already. Rotate its successor."))
             now = timezone.now()
-            lifetime = self.expires_at and self.expires_at - self.created_at
             successor = APIKey.objects.issue(
                 account=self.account,
                 name=self.name,
@@ -143,13 +174,19 @@ class APIKey(Checked):
                 networks=self.networks,
                 by=by,
                 lineage=self.lineage or self.pk,
-                expires_at=lifetime and now + (lifetime if lifetime > timedelta(0) else LIFETIME),
+                expires_at=self._renewed_expiry(now),
             )
             self.rotated_at = now
             self.expires_at = min(self.expires_at or now + overlap, now + overlap)
             with acting(by, "rotated"):
                 self.save(update_fields=["rotated_at", "expires_at"])
         return successor
+
+    def _renewed_expiry(self, now: datetime) -> datetime | None:
+        if self.expires_at is None:
+            return None
+        lifetime = self.expires_at - self.created_at
+        return now + (min(lifetime, _MAX_LIFETIME) if lifetime > timedelta(0) else LIFETIME)
 
     def revoke(self, by: Any = None) -> None:
         """Stop the key for good."""

@@ -1,11 +1,12 @@
 """Plans, endpoints, and the limits on them."""
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
-from django.db import models
+from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.engine.counters import COST, REQUESTS
@@ -156,7 +157,7 @@ class Endpoint(Checked):
         return self.match, self.method
 
     def clean_fields(self, exclude: Any = None) -> None:
-        self.match, self.method = self.match.strip(), self.method.strip().upper()
+        self.match, self.method = (self.match or "").strip(), (self.method or "").strip().upper()
         super().clean_fields(exclude)
 
     def clean(self) -> None:
@@ -166,16 +167,21 @@ class Endpoint(Checked):
                 "Use * for the parts that vary."
             )
             raise ValidationError({"match": message})
+        if re.match(rf"(?i)({'|'.join(METHODS)})\s", self.match):
+            raise ValidationError({"match": _("The method has a field of its own.")})
         if self.match.count("*") > 5:
             raise ValidationError({"match": _("A match can have at most five wildcards.")})
         if self.name_field and self.method not in ("POST", "PUT", "PATCH"):
             raise ValidationError({"method": _("An account is named in a POST, PUT or PATCH.")})
+        if self.pk and not self.name_field and self.limits.filter(per="name").exists():
+            message = _("Its limits per account named need this. Delete those first.")
+            raise ValidationError({"name_field": message})
 
 
 class LimitManager(models.Manager["Limit"]):
-    def get_by_natural_key(self, *key: Any) -> "Limit":
-        rows = self.filter(plan__slug=key[0]).select_related("plan", "endpoint")
-        for limit in rows.filter(endpoint__match=key[1]):
+    def get_by_natural_key(self, *key: str) -> "Limit":
+        rows = self.filter(plan__slug=key[0] or None, endpoint__match=key[1] or None)
+        for limit in rows.select_related("plan", "endpoint"):
             if limit.natural_key() == key:
                 return limit
         raise Limit.DoesNotExist(f"No limit has the natural key {key}.")
@@ -251,6 +257,9 @@ class Limit(Checked):
 
     objects: ClassVar[LimitManager] = LimitManager()
 
+    # Ids of limits that are being edited along with this one, and were checked against it as such.
+    saved_with: Sequence[int] = ()
+
     class Meta:
         verbose_name = _("limit")
         verbose_name_plural = _("limits")
@@ -258,35 +267,55 @@ class Limit(Checked):
 
     def __str__(self) -> str:
         try:
-            noun = {COST: "", REQUESTS: str(_("requests"))}.get(self.meter, self.meter)
-            words = self.parsed.in_words(noun)
+            rate = self.parsed
         except InvalidRate:
             return self.rate
-        return words if self.per == self.Per.ACCOUNT else f"{words}, {self.get_per_display()}"
+        noun = {COST: "", REQUESTS: str(_("requests"))}.get(self.meter, self.meter)
+        words = [rate.in_words(noun)]
+        if self.per != self.Per.ACCOUNT:
+            words.append(self.get_per_display())
+        if self.max_delay:
+            words.append(_("held for up to %(seconds)g s") % {"seconds": self.max_delay})
+        if self.shadow:
+            words.append(str(_("in shadow")))
+        return ", ".join(words)
 
     @property
     def parsed(self) -> Rate:
         return Rate.parse(self.rate, self.burst, self.algorithm)
 
     @property
-    def identity(self) -> tuple[str, str, str, str, bool]:
-        """What tells this limit from the others on its plan and endpoint."""
-        rate = self.parsed
-        return rate.window, rate.algorithm.value, self.per, self.meter, self.shadow
+    def place(self) -> str:
+        """Its plan and its endpoint, in words."""
+        plan = str(self.plan or _("every plan"))
+        return f"{plan}, {self.endpoint}" if self.endpoint else plan
 
-    def natural_key(self) -> tuple[Any, ...]:
-        where = self.endpoint.natural_key() if self.endpoint else (None, None)
-        return (self.plan.slug if self.plan else None, *where, *self.identity)
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What tells this limit from the others on its plan and endpoint: not its amount."""
+        try:
+            rate = self.parsed
+        except InvalidRate:  # written past save()
+            return (self.rate,)
+        mode = "shadow" if self.shadow else "live"
+        return rate.window, rate.algorithm.value, str(self.per), self.meter, mode
+
+    def natural_key(self) -> tuple[str, ...]:
+        where = self.endpoint.natural_key() if self.endpoint else ("", "")
+        return (self.plan.slug if self.plan else "", *where, *self.identity)
 
     natural_key.dependencies = ["ratelimits.plan", "ratelimits.endpoint"]  # type: ignore[attr-defined]
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         self.full_clean()
-        self.check_among(Limit.objects.filter(plan=self.plan, endpoint=self.endpoint))
+        stored = Limit.objects.using(kwargs.get("using") or router.db_for_write(Limit))
+        stored = stored.filter(plan=self.plan, endpoint=self.endpoint)
+        self.check_among(stored.exclude(pk__in=self.saved_with))
         models.Model.save(self, *args, **kwargs)
 
     def clean_fields(self, exclude: Any = None) -> None:
-        self.meter = self.meter.strip().lower()
+        self.meter = (self.meter or "").strip().lower()
+        self.algorithm = self.algorithm or ""
         super().clean_fields(exclude)
 
     def clean(self) -> None:
@@ -303,7 +332,7 @@ class Limit(Checked):
         if self.per == self.Per.NAME and not (self.endpoint and self.endpoint.name_field):
             raise ValidationError({"per": _("This needs an endpoint with an account name field.")})
 
-    def check_among(self, siblings: Any) -> None:
+    def check_among(self, siblings: Iterable["Limit"]) -> None:
         """Refuse a limit that would count the same thing as one of `siblings`."""
         others = [other for other in siblings if other is not self and other != self]
         if len(others) >= MAX_LIMITS:

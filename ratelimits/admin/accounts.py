@@ -1,0 +1,91 @@
+"""Accounts, with their members and keys."""
+
+import functools
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.contrib import admin
+from django.db.models import Count, OuterRef, Subquery
+from django.db.models.functions import Coalesce
+from django.http import HttpRequest
+from django.urls import path
+from django.utils.translation import gettext_lazy as _
+
+from ratelimits.admin.base import PolicyAdmin, PolicyForm, PolicyInline, may_view
+from ratelimits.admin.fields import Suggesting
+from ratelimits.admin.overrides import OverrideInline
+from ratelimits.admin.users import PicksUser, UserForm, search_users, username_lookup
+from ratelimits.models import Account, APIKey, Membership
+
+MEMBERS_INLINE = 100  # an account with more has them on pages of their own
+KEYS_SHOWN = 20
+
+
+@functools.cache
+def _time_zones() -> list[tuple[str, str]]:
+    return [(name, "") for name in sorted(available_timezones())]
+
+
+class AccountForm(PolicyForm):
+    class Meta:
+        widgets = {"time_zone": Suggesting(_time_zones)}
+
+
+class MemberInline(PicksUser, PolicyInline):
+    model = Membership
+    form = UserForm
+    classes = ("ratelimits-members",)
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("user")
+
+
+@admin.register(Account)
+class AccountAdmin(PolicyAdmin):
+    form = AccountForm
+    list_display = ("name", "slug", "plan", "key_count", "standing")
+    list_filter = ("plan", "suspended")
+    list_select_related = ("plan",)
+    search_fields = ("name", "slug", "contact_email")
+    prepopulated_fields = {"slug": ("name",)}
+    fields = (("name", "slug"), "plan", "suspended", "contact_email", "billing_day", "time_zone")
+
+    def get_inlines(self, request: HttpRequest, obj: Any = None) -> Any:
+        crowded = obj and obj.pk and obj.memberships.count() > MEMBERS_INLINE
+        return (OverrideInline,) if crowded else (MemberInline, OverrideInline)
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        keys = APIKey.objects.filter(account=OuterRef("pk")).order_by().values("account")
+        count = Subquery(keys.annotate(count=Count("pk")).values("count"))
+        return super().get_queryset(request).annotate(key_count=Coalesce(count, 0))
+
+    @admin.display(description=_("keys"))
+    def key_count(self, account: Any) -> str:
+        return self.link(account.key_count, "apikey_changelist", account__id__exact=account.pk)
+
+    @admin.display(description=_("in service"), boolean=True, ordering="suspended")
+    def standing(self, account: Account) -> bool:
+        return not account.suspended
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        if account := context["original"]:
+            if may_view(request, "apikey"):
+                context["keys"] = account.keys.select_related("user")[:KEYS_SHOWN]
+            if may_view(request, "membership"):
+                context["member_count"] = account.memberships.count()
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_urls(self) -> Any:
+        users = path("users/", self.admin_site.admin_view(search_users), name="ratelimits_users")
+        return [users, *super().get_urls()]
+
+
+@admin.register(Membership)
+class MembershipAdmin(PicksUser, PolicyAdmin):
+    form = UserForm
+    list_display = ("user", "account")
+    list_select_related = ("user", "account")
+    autocomplete_fields = ("account",)
+    search_fields = ("account__name", username_lookup())

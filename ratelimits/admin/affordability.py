@@ -1,0 +1,79 @@
+"""Which plans could never afford which endpoints, however long their clients waited."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from django.contrib import messages
+from django.http import HttpRequest
+from django.utils.translation import gettext as _
+
+from ratelimits import models
+from ratelimits.admin.site_urls import site_urls
+from ratelimits.engine.counters import COST
+from ratelimits.gate.routes import Route, marks_of
+from ratelimits.models.plans import METHODS
+from ratelimits.policy.endpoints import best
+from ratelimits.policy.snapshot import Limit, Plan, Rows, Snapshot
+
+_MOST_TOLD = 10
+
+
+class Shortfall(NamedTuple):
+    plan: Plan
+    route: Route
+    limit: Limit
+
+    def __str__(self) -> str:
+        text = _(
+            "The plan “%(plan)s” can never afford %(endpoint)s: it costs %(cost)s, and the limit "
+            "“%(limit)s” admits at most %(capacity)s at once. Such calls get a 403."
+        )
+        return text % {
+            "plan": self.plan.name,
+            "endpoint": self.route.label,
+            "cost": f"{self.route.cost:,}",
+            "limit": self.limit.rate.in_words(),
+            "capacity": f"{self.limit.rate.capacity:,}",
+        }
+
+
+def shortfalls(plan_id: int | None = None, endpoint_id: int | None = None) -> Iterator[Shortfall]:
+    tables = (models.Plan, models.Limit, models.Endpoint)
+    snapshot = Snapshot(Rows(*(list(table._default_manager.all()) for table in tables)))  # type: ignore[arg-type]
+    routes = _routes(snapshot)
+    if endpoint_id:
+        routes = [route for route in routes if route.endpoint and route.endpoint.id == endpoint_id]
+    for plan in snapshot.plans.values():
+        for route in routes if plan_id in (None, plan.id) else ():
+            limits = snapshot.limits(plan, route.endpoint) + route.declared
+            if too_small := [limit for limit in limits if _never_fits(limit, route.cost)]:
+                yield Shortfall(plan, route, min(too_small, key=lambda x: x.rate.capacity))
+
+
+def warn(request: HttpRequest, plan_id: int | None = None, endpoint_id: int | None = None) -> None:
+    found = list(shortfalls(plan_id, endpoint_id))
+    for shortfall in found[:_MOST_TOLD]:
+        messages.warning(request, str(shortfall))
+    if rest := found[_MOST_TOLD:]:
+        text = _("More that can never be afforded, not listed here: %(count)d.")
+        messages.warning(request, text % {"count": len(rest)})
+
+
+def _never_fits(limit: Limit, cost: int) -> bool:
+    charge = cost if limit.meter == COST and limit.rate.period else 1
+    return not limit.shadow and charge > limit.rate.capacity
+
+
+def _routes(snapshot: Snapshot) -> list[Route]:
+    """Each endpoint, and each view whose cost is a constant in code."""
+    endpoints = snapshot.endpoints
+    routes = {str(endpoint): Route(snapshot, endpoint) for endpoint in endpoints.all}
+    for url in site_urls().all:
+        for method in METHODS:
+            marks = marks_of(url.view, None, method)
+            if any(isinstance(mark.cost, int) for mark in marks):
+                found = endpoints.by_path(url.glob, method), endpoints.by_name(url.name, method)
+                route = Route(snapshot, best(*found), marks, method=method, name=url.name)
+                if route.cost > routes.setdefault(route.label, route).cost:
+                    routes[route.label] = route
+    return [route for route in routes.values() if not route.exempt]

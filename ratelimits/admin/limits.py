@@ -1,0 +1,100 @@
+"""Limits: on their own pages, and inline on a plan's or an endpoint's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin
+from django.core.exceptions import ValidationError
+from django.forms.models import BaseInlineFormSet
+from django.http import HttpRequest
+from django.utils.html import format_html_join
+from django.utils.translation import gettext_lazy as _
+
+from ratelimits.admin import affordability
+from ratelimits.admin.base import PolicyAdmin, PolicyInline
+from ratelimits.models import Limit
+
+_FIELDS = ("rate", "burst", "meter", "per", "algorithm", "max_delay", "shadow")
+
+
+def listed(limits: Iterable[tuple[Limit, object]]) -> str:
+    """For a cell of a changelist: each limit, beside the plan or endpoint that narrows it."""
+    rows = ((limit, where or "") for limit, where in limits)
+    return format_html_join("", '<div>{} <span class="quiet">{}</span></div>', rows) or "—"
+
+
+class LimitFormSet(BaseInlineFormSet):  # type: ignore[type-arg]
+    def clean(self) -> None:
+        """Check the limits as they will be once all are saved, so that two may trade places."""
+        super().clean()
+        if any(self.errors):
+            return
+        kept = [
+            form
+            for form in self.forms
+            if (form.instance.pk or form.has_changed()) and form not in self.deleted_forms
+        ]
+        other = "endpoint_id" if self.fk.name == "plan" else "plan_id"
+        groups: dict[int | None, list[Limit]] = {}
+        for form in kept:
+            earlier = groups.setdefault(getattr(form.instance, other), [])
+            try:
+                form.instance.check_among(earlier)
+            except ValidationError as error:
+                form.add_error(None, error)
+            earlier.append(form.instance)
+            form.instance.saved_with = [form.instance.pk for form in self.initial_forms]
+
+
+class LimitInline(PolicyInline):
+    model = Limit
+    formset = LimitFormSet
+    classes = ("ratelimits-limits",)
+
+    def get_extra(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> int:
+        return 0 if obj else 1
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).select_related("plan", "endpoint")
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if db_field.is_relation:  # read once for all rows, and with no icons to widen them
+            field = db_field.formfield(empty_label=_("All"))
+            field.choices = list(iter(field.choices))
+            return field
+        if db_field.name == "algorithm":
+            kwargs["choices"] = db_field.get_choices(blank_choice=[("", _("Automatic"))])
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
+
+
+class PlanLimitInline(LimitInline):
+    fields = (*_FIELDS, "endpoint")
+
+
+class EndpointLimitInline(LimitInline):
+    fields = (*_FIELDS, "plan")
+
+
+@admin.register(Limit)
+class LimitAdmin(PolicyAdmin):
+    list_display = ("in_words", "on_plan", "on_endpoint", "shadow")
+    list_filter = ("plan", "shadow", "per", "meter")
+    list_select_related = ("plan", "endpoint")
+    search_fields = ("rate", "meter", "plan__name", "endpoint__match")
+    fields = ("plan", "endpoint", *_FIELDS)
+
+    @admin.display(description=_("limit"))
+    def in_words(self, limit: Limit) -> str:
+        return str(limit)
+
+    @admin.display(description=_("plan"), ordering="plan__name")
+    def on_plan(self, limit: Limit) -> object:
+        return limit.plan or _("Every plan")
+
+    @admin.display(description=_("endpoint"), ordering="endpoint__match")
+    def on_endpoint(self, limit: Limit) -> object:
+        return limit.endpoint or _("Every endpoint")
+
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        affordability.warn(request, form.instance.plan_id, form.instance.endpoint_id)
