@@ -1,0 +1,19 @@
+import pytest
+
+from tests.conftest import NO_REDIS
+from tests.faults.rig import Rig
+from tests.support.servers import REDIS_SERVER, RedisServer
+
+
+@pytest.fixture(scope="module")
+def with_redis():
+    if not REDIS_SERVER:
+        pytest.skip(NO_REDIS)
+
+
+@pytest.fixture(scope="module")
+def rig(with_redis, tmp_path_factory):
+    """A site for the whole module, with `rig.redis` for a Redis of its own."""
+    with RedisServer() as redis, Rig(tmp_path_factory.mktemp("site"), redis.url) as site:
+        site.redis = redis
+        yield site

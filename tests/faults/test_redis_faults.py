@@ -1,0 +1,155 @@
+"""Redis fails under gunicorn and uvicorn while requests keep coming."""
+
+import contextlib
+import time
+
+import pytest
+
+from tests.faults.rig import (
+    TIMEOUT,
+    Rig,
+    Traffic,
+    acquaint,
+    get,
+    noticed,
+    receive,
+    send,
+    shared_again,
+    statuses,
+    used,
+)
+from tests.support.servers import RedisServer, eventually, free_port
+
+SLACK = 2  # seconds on top of a promised time, for a busy machine
+
+
+@contextlib.contextmanager
+def killed(redis):
+    redis.kill()
+    try:
+        yield
+    finally:
+        redis.start()
+
+
+@contextlib.contextmanager
+def frozen(redis):
+    redis.freeze()
+    try:
+        yield
+    finally:
+        redis.thaw()
+
+
+@contextlib.contextmanager
+def out_of_memory(redis):
+    redis.client.config_set("maxmemory", 1)
+    try:
+        yield
+    finally:
+        redis.client.config_set("maxmemory", 0)
+
+
+@contextlib.contextmanager
+def read_only(redis):
+    with RedisServer() as primary:
+        primary.freeze()  # so that no data comes from it
+        redis.client.replicaof("127.0.0.1", primary.port)
+        try:
+            yield
+        finally:
+            redis.client.replicaof("NO", "ONE")
+
+
+@pytest.fixture(scope="module")
+def _pair(rig):
+    return rig.pair()
+
+
+@pytest.fixture
+def urls(rig, _pair):
+    acquaint(_pair, rig.key("roomy"))
+    return _pair
+
+
+@pytest.mark.parametrize("fault", [killed, frozen, out_of_memory, read_only])
+def test_requests_are_served_and_limited_and_then_charged_once(rig, urls, fault):
+    steady, quiet, greedy, spent = map(rig.key, ("roomy", "roomy", "hundred", "five"))
+    assert statuses(urls[0], spent, 6) == [200] * 5 + [429]
+    assert get(urls[1], spent).status == 429
+
+    with Traffic(urls, steady) as traffic:
+        with fault(rig.redis):
+            noticed(urls)
+            assert all(answer.degraded for answer in traffic.more(40, seconds=TIMEOUT)[4:])
+            for url in urls:
+                assert statuses(url, greedy, 55) == [200] * 50 + [429] * 5
+                assert statuses(url, spent, 3) == [429] * 3
+                assert statuses(url, quiet, 7) == [200] * 7
+        shared_again(urls, steady, within=2 + SLACK)
+        eventually(lambda: used(urls[0], quiet) == 14)
+        assert not any(answer.degraded for answer in traffic.more(40, seconds=0.5)[4:])
+
+    assert used(urls[1], quiet) == 14
+    assert traffic.waited <= (len(traffic.clients) if fault is frozen else 0)
+    assert max(answer.deciding for answer in traffic.answers) < TIMEOUT + SLACK
+    if fault is not killed:  # which loses what it had counted
+        served = len(traffic.answers)
+        assert served - traffic.waited <= used(urls[0], steady) <= served
+
+
+def test_a_restart_between_two_requests_goes_unnoticed_or_nearly(rig, urls):
+    key = rig.key("roomy")
+    with Traffic(urls, key) as traffic:
+        with killed(rig.redis):
+            pass
+        shared_again(urls, key, within=2 + SLACK)
+        assert not any(answer.degraded for answer in traffic.more()[4:])
+    assert traffic.waited == 0
+
+
+def test_a_script_that_timed_out_is_not_sent_again(rig, urls):
+    keys = [rig.key("roomy") for _ in urls]
+    for url, key in zip(urls, keys, strict=True):
+        assert used(url, key) == 0
+    with frozen(rig.redis):
+        calls = [send(url, "/plain/", key) for url, key in zip(urls, keys, strict=True)]
+        answers = [receive(call) for call in calls]
+    assert [(answer.status, answer.degraded) for answer in answers] == [(200, True)] * 2
+    shared_again(urls, keys[0])
+    time.sleep(0.5)  # a second charge would come with the debts, just after this
+    assert [used(urls[0], key) for key in keys] == [1, 1]  # Redis ran it on waking
+
+
+def test_a_slot_freed_during_an_outage_is_free_when_redis_returns(rig, urls):
+    key = rig.key("single")
+    call = send(urls[0], "/slow/?gate=outage", key)
+    eventually((rig.folder / "outage.entered").exists)
+    with out_of_memory(rig.redis):
+        noticed(urls)
+        (rig.folder / "outage").touch()
+        assert receive(call).status == 200
+    shared_again(urls, rig.key("roomy"))
+    eventually(lambda: get(urls[1], key).status == 200, within=5)  # it would lapse after 15 s
+
+
+def test_a_key_is_revoked_while_redis_is_down(rig, urls):
+    key = rig.key("roomy")
+    assert [get(url, key).status for url in urls] == [200, 200]
+    with killed(rig.redis):
+        rig.shell(f"APIKey.objects.get(name={key.name!r}).revoke()")
+        for url in urls:
+            eventually(lambda url=url: get(url, key).status == 401, within=6)
+
+
+def test_a_site_starts_while_redis_is_down(with_redis, tmp_path):
+    redis = RedisServer(port=free_port())
+    with Rig(tmp_path, redis.url) as site:
+        urls = [site.gunicorn(), site.uvicorn()]
+        small, key = site.key("five"), site.key("roomy")
+        for url in urls:  # neither knows of the other, so each has the whole limit
+            assert statuses(url, small, 6) == [200] * 5 + [429]
+            assert statuses(url, key, 3) == [200] * 3
+        with redis:
+            shared_again(urls, key, within=2 + SLACK)
+            eventually(lambda: used(urls[0], key) == 6)

@@ -1,0 +1,102 @@
+"""The views of the site that these tests run in real servers, and a middleware that tells on it."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+from django.conf import settings
+from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
+from django.urls import path
+from django.utils.decorators import sync_and_async_middleware
+
+from ratelimits.engine.store import store
+from ratelimits.gate.visit import visit_of
+from tests.site import urls
+
+
+@sync_and_async_middleware
+def witness(get_response):
+    def tell(request, response):
+        visit = visit_of(request)
+        decisions = [charge.decision for charge in visit.charges]
+        decisions += [visit.refusal.decision] if visit.refusal else []
+        response["X-Degraded"] = int(any(d.degraded for d in decisions if d is not None))
+        response["X-Deciding"], response["X-Pid"] = visit.deciding, os.getpid()
+        return response
+
+    async def serve(request):
+        return tell(request, await get_response(request))
+
+    if asyncio.iscoroutinefunction(get_response):
+        return serve
+    return lambda request: tell(request, get_response(request))
+
+
+def state(request):
+    server = store().server
+    return JsonResponse({"processes": server.processes, "down": bool(server.down_since)})
+
+
+def _closed(request):
+    """A view goes on until the test makes the file that `?gate=` names."""
+    return "gate" in request.GET and not (Path(settings.FOLDER) / request.GET["gate"]).exists()
+
+
+def _entered(request):
+    if "gate" in request.GET:
+        (Path(settings.FOLDER) / f"{request.GET['gate']}.entered").touch()
+
+
+def slow(request):
+    _entered(request)
+    while _closed(request):
+        time.sleep(0.02)
+    return HttpResponse("done")
+
+
+async def async_slow(request):
+    _entered(request)
+    while _closed(request):
+        await asyncio.sleep(0.02)
+    return HttpResponse("done")
+
+
+def stream(request):
+    def chunks():
+        while _closed(request):
+            yield b"."
+            time.sleep(0.02)
+        if "fail" in request.GET:
+            raise OSError("The source broke.")
+        yield b"done"
+
+    return StreamingHttpResponse(chunks())
+
+
+async def async_stream(request):
+    async def chunks():
+        while _closed(request):
+            yield b"." * int(request.GET.get("size", 1))
+            await asyncio.sleep(0.02)
+        if "fail" in request.GET:
+            raise OSError("The source broke.")
+        yield b"done"
+
+    return StreamingHttpResponse(chunks())
+
+
+def large(request):
+    return HttpResponse(bytes(32_000_000))
+
+
+urlpatterns = [
+    *urls.urlpatterns,
+    path("state/", state),
+    path("left/", urls.plain),
+    path("slow/", slow),
+    path("async-slow/", async_slow),
+    path("stream/", stream),
+    path("async-stream/", async_stream),
+    path("large/", large),
+]
