@@ -1,0 +1,141 @@
+"""Alert rules in the admin, and the button that sends a test."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern, path, reverse
+from django.utils.html import escape
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
+
+from ratelimits.admin.base import ModelForm
+from ratelimits.admin.deliveries import WarnsOfProblems, send_now
+from ratelimits.conf import conf
+from ratelimits.models import AlertRule
+from ratelimits.reporting import outbox
+from ratelimits.reporting.moments import now
+
+Kind = AlertRule.Kind
+
+# A heading, its fields, and the kinds of rule that they apply to.
+_SECTIONS: tuple[tuple[Any, tuple[str, ...], tuple[str, ...]], ...] = (
+    (_("Clients"), ("plans",), (Kind.CHRONIC, Kind.QUOTA, Kind.KEY)),
+    (_("Refusals"), ("refusals", "active_minutes", "window_minutes"), (Kind.CHRONIC, Kind.SURGE)),
+    (_("Surge"), ("refused_percent",), (Kind.SURGE,)),
+    (_("Quota"), ("quota_percent", "tell_contact"), (Kind.QUOTA,)),
+    (_("Expiry"), ("days_before",), (Kind.KEY,)),
+    (_("Cooldown"), ("cooldown_minutes",), (Kind.CHRONIC, Kind.SURGE, Kind.QUOTA, Kind.KEY)),
+)
+_WHEN = {
+    Kind.CHRONIC: _("%(refusals)d refusals in %(active_minutes)d of %(window_minutes)d minutes"),
+    Kind.SURGE: _(
+        "%(refused_percent)d%% refused in %(active_minutes)d of %(window_minutes)d minutes"
+    ),
+    Kind.QUOTA: _("At %(quota_percent)d%% and when used up"),
+    Kind.KEY: _("%(days_before)d days before"),
+    Kind.OUTAGE: _("After 2 seconds, and on recovery"),
+}
+
+
+class AlertRuleForm(ModelForm):
+    class Meta:
+        widgets = {
+            "plans": forms.CheckboxSelectMultiple,
+            "emails": forms.Textarea({"rows": 2, "class": "vLargeTextField"}),
+        }
+
+    def clean(self) -> dict[str, Any]:
+        """What the kind does not use goes back to its default, whatever was typed there."""
+        for _heading, names, kinds in _SECTIONS:
+            if self.cleaned_data.get("kind", kinds[0]) not in kinds:
+                for name in names:
+                    self.errors.pop(name, None)
+                    default = [] if name == "plans" else getattr(AlertRule(), name)
+                    self.cleaned_data[name] = default
+        super().clean()
+        return self.cleaned_data
+
+
+@admin.register(AlertRule)
+class AlertRuleAdmin(WarnsOfProblems):
+    form = AlertRuleForm
+    list_display = ("name", "kind", "condition", "on_plans", "reaches", "enabled")
+    list_filter = ("kind", "enabled")
+
+    class Media:
+        js = ("ratelimits/alert_rule.js",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[AlertRule]:
+        return super().get_queryset(request).prefetch_related("plans")
+
+    def get_fieldsets(self, request: HttpRequest, obj: AlertRule | None = None) -> Any:
+        sections = [
+            (
+                heading,
+                {
+                    "fields": names,
+                    "classes": ["for-kinds", *(f"kind-{kind}" for kind in kinds)],
+                    "description": _("Only for: %(kinds)s.")
+                    % {"kinds": ", ".join(str(Kind(kind).label) for kind in kinds)},
+                },
+            )
+            for heading, names, kinds in _SECTIONS
+            if obj is None or obj.kind in kinds or self.has_change_permission(request, obj)
+        ]
+        told = ("send_email", "emails", "send_slack", "remind_minutes")
+        return [
+            (None, {"fields": ("name", "kind", "enabled")}),
+            *sections,
+            (_("Messages"), {"fields": told, "description": _defaults()}),
+        ]
+
+    @admin.display(description=_("when"))
+    def condition(self, rule: AlertRule) -> str:
+        return _WHEN[Kind(rule.kind)] % vars(rule)
+
+    @admin.display(description=_("plans"))
+    def on_plans(self, rule: AlertRule) -> str:
+        return ", ".join(plan.name for plan in rule.plans.all()) or str(_("All"))
+
+    @admin.display(description=_("reaches"))
+    def reaches(self, rule: AlertRule) -> str:
+        contact = [str(_("the account's contact"))] * rule.tell_contact
+        return ", ".join(_recipients(rule) + contact) or str(_("Nobody"))
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_POST(self.send_test))
+        name = "ratelimits_alertrule_test"
+        mine = [path("test/", view, name=name), path("<int:pk>/test/", view, name=name)]
+        return mine + super().get_urls()
+
+    def send_test(self, request: Any, pk: int | None = None) -> HttpResponse:
+        """To a rule's recipients as saved, or with no rule to the default ones."""
+        rule = None if pk is None else self.get_object(request, str(pk))
+        if not self.has_change_permission(request, rule):
+            raise PermissionDenied
+        if pk is not None and rule is None:
+            raise Http404
+        if outbox.audiences(rule):
+            send_now(self, request, outbox.queue_test(rule, request.user.get_username(), now()))
+        else:
+            self.message_user(request, _("There is no recipient to send to."), messages.ERROR)
+        page, args = ("change", [pk]) if rule else ("changelist", [])
+        site = self.admin_site.name
+        return HttpResponseRedirect(reverse(f"{site}:ratelimits_alertrule_{page}", args=args))
+
+
+def _recipients(rule: AlertRule | None) -> list[str]:
+    return [to for a in outbox.audiences(rule) for to in a.recipients.splitlines() or ["Slack"]]
+
+
+def _defaults() -> str:
+    notes = [_("Default recipients: %(list)s.") % {"list": ", ".join(_recipients(None)) or "—"}]
+    if not conf().SLACK_SECRET_URL:
+        notes.append(str(_('For Slack, set RATELIMITS["SLACK_SECRET_URL"].')))
+    if not conf().SITE_URL:
+        notes.append(str(_('For links that can be clicked, set RATELIMITS["SITE_URL"].')))
+    return escape(" ".join(notes))  # the admin shows a description as HTML

@@ -1,0 +1,99 @@
+"""The outbox in the admin, and what the pages of alerts and their rules share with it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.translation import gettext_lazy as _
+
+from ratelimits.admin.base import ModelAdmin
+from ratelimits.models import Delivery
+from ratelimits.reporting import delivery
+
+
+class WarnsOfProblems(ModelAdmin):
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {"problems": delivery.problems, **(extra_context or {})}
+        return super().changelist_view(request, context)
+
+
+class ActedOn(ModelAdmin):
+    """Rows that are never edited. A row's page has the list's actions as buttons."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> list[Any]:
+        return []
+
+    def offered(self, row: Any) -> list[str]:
+        """The actions that make sense for the row as it is."""
+        raise NotImplementedError
+
+    def page(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        return {}
+
+    def log_action(self, request: Any, rows: Iterable[Any], description: object) -> None:
+        LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, str(description))  # type: ignore[arg-type]
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
+        if request.method != "POST":
+            return super().change_view(request, object_id, *args, **kwargs)
+        name, row = request.POST.get("action", ""), self.get_object(request, object_id)
+        if name not in (self.actions or ()) or not self.has_change_permission(request, row):
+            raise PermissionDenied
+        if row:
+            getattr(self, name)(request, self.model.objects.filter(pk=row.pk))
+        return HttpResponseRedirect(request.get_full_path())
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        row = context["original"]
+        names = self.offered(row) if self.has_change_permission(request, row) else []
+        context["buttons"] = [(name, getattr(self, name).short_description) for name in names]
+        context["title"] = str(self.opts.verbose_name).capitalize()
+        return super().render_change_form(
+            request, context | self.page(request, row), *args, **kwargs
+        )
+
+
+def send_now(model_admin: ModelAdmin, request: HttpRequest, rows: QuerySet[Delivery]) -> None:
+    """Send in this request, so that staff see at once how each message fared."""
+    delivery.deliver(rows)
+    for row in rows.order_by("channel")[:10]:
+        to = ", ".join(row.recipients.splitlines()) or row.get_channel_display()
+        words, level = {
+            Delivery.State.SENT.value: (_("Sent to %(to)s."), messages.SUCCESS),
+            Delivery.State.FAILED.value: (_("Not sent to %(to)s. %(error)s"), messages.ERROR),
+        }.get(
+            row.state,
+            (_("Not sent to %(to)s yet; it will be retried. %(error)s"), messages.WARNING),
+        )
+        model_admin.message_user(request, words % {"to": to, "error": row.error}, level)
+
+
+@admin.register(Delivery)
+class DeliveryAdmin(WarnsOfProblems, ActedOn):
+    list_display = ("title", "channel", "recipients", "state", "attempts", "created_at", "error")
+    list_filter = ("state", "channel")
+    search_fields = ("title", "recipients")
+    actions = ("retry",)
+
+    @admin.action(description=_("Retry now"), permissions=["change"])
+    def retry(self, request: HttpRequest, chosen: QuerySet[Delivery]) -> None:
+        stuck = list(chosen.filter(state__in=delivery.RETRIABLE))
+        rows = Delivery.objects.filter(pk__in=[row.pk for row in stuck])
+        if not delivery.retry(rows):
+            words = _("Only a delivery that has failed or is waiting can be retried.")
+            self.message_user(request, words, messages.WARNING)
+            return
+        self.log_action(request, stuck, _("Retry now"))
+        send_now(self, request, rows)
+
+    def offered(self, row: Delivery) -> list[str]:
+        return ["retry"] if row.state in delivery.RETRIABLE else []

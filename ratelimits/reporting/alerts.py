@@ -1,0 +1,27 @@
+"""The alerts' part of a periodic run."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import translation
+
+from ratelimits.models import Alert, Delivery
+from ratelimits.reporting import detectors, incidents, moments, outage, outbox
+
+KEPT = timedelta(days=90)
+_PRUNED = 2000  # rows of each table in one run
+
+
+def evaluate() -> None:
+    """Open and resolve alerts, and queue their messages for `delivery.deliver()`."""
+    now = moments.now()
+    with translation.override(settings.LANGUAGE_CODE):
+        incidents.follow(detectors.findings(now), now)
+    outage.end_if_abandoned()
+    incidents.remind(Alert.objects.all(), now)
+    outbox.announce(Alert.objects.all(), now)
+    for old in (
+        Alert.objects.filter(live=None, resolved_at__lt=now - KEPT),
+        Delivery.objects.filter(created_at__lt=now - KEPT),
+    ):
+        old.filter(pk__in=list(old.values_list("pk", flat=True)[:_PRUNED])).delete()
