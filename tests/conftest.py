@@ -1,5 +1,6 @@
 """Each test gets empty counters and a fresh policy, on the run's own Redis if there is one."""
 
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -16,6 +17,41 @@ def pytest_report_header():
     return (
         f"counting on: {REDIS_SERVER or 'the in-process host; tests that need Redis are skipped'}"
     )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _uses_test_database(item) and not _starts_a_site(item):
+            item.add_marker("database")
+
+
+def _uses_test_database(item):
+    fixtures = {"db", "transactional_db", "live_server"}.intersection(item.fixturenames)
+    return fixtures or item.get_closest_marker("django_db") or getattr(item.cls, "databases", None)
+
+
+def _starts_a_site(item):
+    """A `Site` has a database of its own, so running it again on PostgreSQL shows nothing new."""
+    fixtures = (found[-1].func for found in item._fixtureinfo.name2fixturedefs.values())
+    return any("Site" in function.__code__.co_names for function in (item.function, *fixtures))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := len(terminalreporter.stats.get("skipped", ())):
+        say = terminalreporter.write_line
+        say(f"\n{skipped} skipped, for the reasons listed below.", yellow=True)
+        if not REDIS_SERVER:
+            say("With no Redis on PATH, limits were tested on the in-process host only.")
+        if os.environ.get("CI"):
+            say("CI is set, so a skipped test fails the run.", red=True)
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    in_worker = hasattr(session.config, "workerinput")
+    if os.environ.get("CI") and not in_worker and reporter.stats.get("skipped"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")

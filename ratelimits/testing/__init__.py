@@ -6,6 +6,19 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from ratelimits.engine import clock
+from ratelimits.testing.customers import Customer, exhaust, make_customer
+from ratelimits.testing.isolation import FreshLimitsMixin, fresh_limits, reload_policy
+
+__all__ = [
+    "Clock",
+    "Customer",
+    "FreshLimitsMixin",
+    "exhaust",
+    "fresh_limits",
+    "make_customer",
+    "manual_clock",
+    "reload_policy",
+]
 
 
 class Clock:

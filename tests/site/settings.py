@@ -2,7 +2,7 @@
 
 import os
 
-SECRET_KEY = "only-for-tests"
+SECRET_KEY = "only-for-tests-and-long-enough-to-sign-a-jwt-with"
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "tests.site.urls"
 STATIC_URL = "/static/"

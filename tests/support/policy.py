@@ -19,7 +19,8 @@ def make_account(plan, slug="acme", **fields):
 
 def keyed_client(account, **fields):
     """A test client that sends a new key of the account. The row is `.key`, the text `.secret`."""
-    key, secret = APIKey.objects.issue(account=account, **{"name": "test", **fields})
+    defaults = {"name": "test", "expires_at": None}  # the `clock` fixture is years ahead
+    key, secret = APIKey.objects.issue(account=account, **defaults | fields)
     client = Client(headers={"X-API-Key": secret})
     client.key, client.secret = key, secret
     return client
