@@ -55,7 +55,7 @@ async def _refund(aio: bool, visit: Visit, charge: Charge, status: int) -> Charg
     """A limit's refusal gives back everything; an outcome that is not charged for, the cost."""
     assert visit.route
     budget, refusal = charge.terms.budget, visit.refusal
-    if refusal and refusal.terms:
+    if refusal and (refusal.terms or refusal.raised):
         budget = budget.only(lambda counter: counter.rate.period)
     elif visit.route.charge == ("successes" if status >= 400 else "failures"):
         budget = budget.costs
