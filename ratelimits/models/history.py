@@ -84,7 +84,7 @@ class Traffic(Slice):
 
     class Meta(Slice.Meta):
         verbose_name = _("traffic")
-        verbose_name_plural = _("traffic")
+        verbose_name_plural = _("dashboard")  # its name in the admin
 
 
 class Usage(CallerSlice):

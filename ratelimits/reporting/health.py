@@ -11,6 +11,7 @@ from ratelimits.engine import clock
 from ratelimits.engine.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.models import Account, Plan, Run
+from ratelimits.reporting import delivery
 from ratelimits.reporting.inbox import Inbox
 from ratelimits.reporting.notices import notices
 
@@ -86,7 +87,5 @@ def _last_run() -> Finding:
 
 
 def _alerts() -> list[Finding]:
-    from ratelimits.reporting import delivery
-
     problems = [Finding(_("Alerts"), False, text) for text in delivery.problems()]
     return problems or [Finding(_("Alerts"), True, _("Set up, and none is undelivered."))]

@@ -10,7 +10,7 @@ from ratelimits.engine.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.models import Run
 from ratelimits.models.history import moment
-from ratelimits.reporting import quotas, retention, rollup
+from ratelimits.reporting import alerts, delivery, quotas, retention, rollup
 from ratelimits.reporting.inbox import Inbox
 from ratelimits.reporting.tallies import tallies
 
@@ -21,8 +21,6 @@ _MAX_ROUNDS = 10  # of rollup.MAX_ROWS; then alerts get their turn
 
 def run() -> None:
     """A step that raises does not keep the later ones from running, but the run does not count."""
-    from ratelimits.reporting import alerts, delivery
-
     with ExitStack() as steps:
         for step in reversed((_collect, retention.prune, alerts.evaluate, delivery.deliver)):
             steps.callback(step)

@@ -121,6 +121,8 @@ class Totals:
         latest: dict[int, tuple[int, quotas.Active]] = {}
         for (plan, limit, dumped), subjects in self._charged.items():
             counter = quotas.budget_of(dumped).counters[0]
+            if not counter.rate.amount:  # it reads as unused, whatever was spent before
+                continue
             plan, limit = (plan, storable(limit, 200)) if limit else _describe(dumped)
             for subject, turn in subjects.items():
                 place = quotas.place(counter, subject)
