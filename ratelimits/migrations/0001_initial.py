@@ -407,7 +407,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 'verbose_name': 'traffic',
-                'verbose_name_plural': 'traffic',
+                'verbose_name_plural': 'dashboard',
                 'abstract': False,
                 'default_permissions': ('view',),
                 'constraints': [models.UniqueConstraint(fields=('span', 'start', 'digest'), name='ratelimits_traffic_once')],
