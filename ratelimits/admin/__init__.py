@@ -1,5 +1,15 @@
 """The admin. Importing a module registers its pages."""
 
-from ratelimits.admin import accounts, keys, limits, overrides, plans
+from ratelimits.admin import accounts, alerts, bans, controls, keys, limits, overrides, plans, rules
 
-__all__ = ["accounts", "keys", "limits", "overrides", "plans"]
+__all__ = [
+    "accounts",
+    "alerts",
+    "bans",
+    "controls",
+    "keys",
+    "limits",
+    "overrides",
+    "plans",
+    "rules",
+]

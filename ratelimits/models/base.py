@@ -1,8 +1,9 @@
 """What policy rows share: `save()` refuses a row that cannot work, and typed lists are read."""
 
 import ipaddress
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from django.core.exceptions import ValidationError
@@ -15,6 +16,15 @@ from ratelimits.engine.rates import InvalidRate, Rate
 M = TypeVar("M", bound=models.Model)
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 MAX_NETWORKS = 200_000
+
+# Quotes, brackets and invisible marks become spaces, and typographic dashes plain ones.
+_DECORATION = str.maketrans(
+    dict.fromkeys("\"'[]\u2018\u2019\u201c\u201d\u200b\u200e\u200f\ufeff", " ")
+    | dict.fromkeys("\u2010\u2011\u2013\u2014", "-")
+)
+# A semicolon starts a comment unless what follows begins like an address.
+_COMMENT = re.compile(r"#|//|^```|;(?! ?(?:[;,]|\d+\.|[\da-fA-F]{0,4}:))")
+_BEFORE_MASK = re.compile(r"(?<=\d) (?:netmask |mask )?(?=255\.\d|0\.\d+\.\d+\.[1-9])")
 
 
 class Checked(models.Model):
@@ -43,7 +53,7 @@ def validate_paced_rate(text: str) -> None:
 def read_scopes(given: str | Iterable[str]) -> list[str]:
     """Scopes from a list, or from text with commas or spaces between them."""
     text = given if isinstance(given, str) else " ".join(map(str, given))
-    scopes = sorted(set(re.findall(r"[^\s,;]+", text.lower())))
+    scopes = sorted(set(re.findall(r"[^\s,;]+", text.translate(_DECORATION).lower())))
     if len(scopes) > 100:
         raise ValidationError(_("There can be at most 100 scopes."))
     for scope in scopes:
@@ -55,30 +65,42 @@ def read_scopes(given: str | Iterable[str]) -> list[str]:
 
 def read_networks(given: str | Iterable[str]) -> list[Network]:
     """Networks from a pasted list: addresses, CIDR blocks or ranges, with # or ; comments."""
-    networks: list[Network] = []
+    networks = list(itertools.islice(each_network(given), MAX_NETWORKS + 1))
+    if len(networks) > MAX_NETWORKS:
+        raise ValidationError(_("A list can hold at most 200,000 networks."))
+    return networks
+
+
+def each_network(given: str | Iterable[str]) -> Iterator[Network]:
     for number, line in enumerate(given.splitlines() if isinstance(given, str) else given, 1):
-        text = re.split(r"#|//|;\s*(?=[^\s\d:\"']*[g-zG-Z])", str(line))[0]
-        text = re.sub(r"\s*([-/])\s*", r"\1", text.replace("\u2013", "-"))
-        for entry in re.findall(r"[^\s,;\"'\[\]\ufeff]+", text):
+        text = " ".join(str(line).translate(_DECORATION).split())
+        text = _COMMENT.split(text, maxsplit=1)[0].removeprefix("- ").removeprefix("* ")
+        text = re.sub(r" ?([-/]) ?", r"\1", text.replace(" to ", "-"))
+        for entry in re.findall(r"[^ ,;]+", _BEFORE_MASK.sub("/", text)):
             try:
-                networks += _networks(entry)
+                yield from _networks(entry)
             except (ValueError, TypeError):
                 message = _(
                     'Line %(line)d: "%(entry)s" is not an address or a network. Write it like '
                     "203.0.113.7, 203.0.113.0/24 or 2001:db8::/32, and start comments with #."
                 )
                 raise ValidationError(message % {"line": number, "entry": entry[:60]}) from None
-        if len(networks) > MAX_NETWORKS:
-            raise ValidationError(_("A list can hold at most 200,000 networks."))
-    return networks
 
 
 def _networks(entry: str) -> Iterable[Network]:
-    entry = re.sub(r"(?i)^::ffff:(?=[\d.]+$)", "", entry)
+    if entry.endswith(".*") and re.fullmatch(r"(\d+\.)+\*(\.\*)*", entry):
+        entry = f"{entry.replace('*', '0')}/{32 - 8 * entry.count('*')}"
     if "-" in entry:
         first, last = map(ipaddress.ip_address, entry.split("-"))
-        return list(ipaddress.summarize_address_range(first, last))
-    return [ipaddress.ip_network(entry, strict=False)]
+        return map(_unmapped, ipaddress.summarize_address_range(first, last))
+    return [_unmapped(ipaddress.ip_network(entry, strict=False))]
+
+
+def _unmapped(network: Network) -> Network:
+    """A client at ::ffff:192.0.2.1 is taken for 192.0.2.1, so a list must be too."""
+    if network.version == 6 and (address := network.network_address.ipv4_mapped):
+        return ipaddress.IPv4Network((address, network.prefixlen - 96))
+    return network
 
 
 class ScopesField(models.JSONField):

@@ -7,6 +7,15 @@ from contextvars import ContextVar
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext_noop
+
+# Stored in English, and translated when shown.
+ACTIONS = (
+    *(gettext_noop("added"), gettext_noop("changed"), gettext_noop("moved")),
+    *(gettext_noop("deleted"), gettext_noop("deactivated"), gettext_noop("expired")),
+    *(gettext_noop("issued"), gettext_noop("rotated"), gettext_noop("revoked")),
+    *(gettext_noop("imported"), gettext_noop("lifted")),
+)
 
 actor: ContextVar[tuple[str, str]] = ContextVar("ratelimits_actor", default=("", ""))
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.models.accounts import Account
-from ratelimits.models.base import Checked, NetworksField, read_networks
+from ratelimits.models.base import Checked, NetworksField, each_network
 
 MAX_USER_AGENTS = 2000
 
@@ -79,7 +79,7 @@ class Rule(Checked):
 
     def _has_networks(self) -> bool:
         try:
-            return bool(read_networks(self.networks))
+            return next(each_network(self.networks or ""), None) is not None
         except ValidationError:
             return True  # the field reports it
 

@@ -1,17 +1,22 @@
 """Turning saves and deletes of policy rows into Change rows."""
 
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ObjectDoesNotExist
+from django.db import transaction
 from django.db.models import Model, signals
+from django.utils import timezone
 
 from ratelimits import models, process
 from ratelimits.models.changes import actor
 from ratelimits.policy.cache import database
 from ratelimits.policy.live import publish
 
-_WATCHED = (
+WATCHED = (
     models.Plan,
     models.Limit,
     models.Endpoint,
@@ -26,8 +31,12 @@ _WATCHED = (
 
 
 def record(kind: str, object_id: object, action: str, summary: str, **where: int | None) -> None:
+    _save(_change(kind, object_id, action, summary, **where))
+
+
+def _change(kind: str, object_id: object, action: str, summary: str, **where: Any) -> models.Change:
     author, named_action = actor.get()
-    change = models.Change.objects.using(database()).create(
+    return models.Change(
         kind=kind,
         object_id=str(object_id)[:64],
         action=named_action or action,
@@ -35,30 +44,58 @@ def record(kind: str, object_id: object, action: str, summary: str, **where: int
         summary=summary,
         **where,
     )
+
+
+def _save(change: models.Change) -> None:
+    change.at = timezone.now()
+    change.save(using=database())
     publish(change)
 
 
-def _record_row(row: Any, action: str, details: str = "") -> None:
+def _record_row(row: Any, action: str, details: str = "", raw: bool = False) -> None:
     if isinstance(row, models.Ban) and row.kind != row.Kind.BAN:
         return
     is_account, is_plan = isinstance(row, models.Account), isinstance(row, models.Plan)
-    record(
+    place = f" [{_text(row, 'place')}]" if isinstance(row, models.Limit) else ""
+    change = _change(
         row._meta.model_name,
         row.user_id if isinstance(row, models.Membership) else row.pk,
         action,
-        f"{row._meta.verbose_name} {_text(row)}{details}",
+        f"{row._meta.verbose_name} {_text(row)}{place}{details}",
         account_id=row.pk if is_account else getattr(row, "account_id", None),
         plan_id=row.pk if is_plan else None if is_account else getattr(row, "plan_id", None),
     )
+    if raw:  # loaddata may be loading Change rows too, whose ids a new one must not take
+        publish(change)
+        transaction.on_commit(partial(_save, change), database())
+    else:
+        _save(change)
 
 
 def _text(row: Any, field: str | None = None) -> str:
     try:
         value = getattr(row, field) if field else row
-        text = "—" if value in (None, "") else str(value)
+        if isinstance(value, datetime):
+            return f"{value:%Y-%m-%d %H:%M:%S %Z}".strip()
+        text = " ".join(value) if isinstance(value, list) else "" if value is None else str(value)
     except ObjectDoesNotExist:  # in the middle of loaddata, or of a cascading delete
         return "?"
-    return text if len(text) <= 120 else f"{text[:120]}…"
+    return (text if len(text) <= 120 else f"{text[:120]}…") or "—"
+
+
+def _edits(before: Model, after: Model, update_fields: Collection[str] | None) -> Iterator[str]:
+    for field in after._meta.concrete_fields:
+        saved = (
+            update_fields is None or field.name in update_fields or field.attname in update_fields
+        )
+        if field.editable and saved and _value(field, before) != _value(field, after):
+            yield f"{field.verbose_name}: {_text(before, field.name)} → {_text(after, field.name)}"
+
+
+def _value(field: Any, row: Model) -> object:
+    """A form drops a time's microseconds, which is no edit."""
+    value = field.value_from_object(row)
+    return value.replace(microsecond=0) if isinstance(value, datetime) else value
 
 
 def _before_save(sender: type[Model], instance: Any, using: str, **kwargs: Any) -> None:
@@ -66,25 +103,25 @@ def _before_save(sender: type[Model], instance: Any, using: str, **kwargs: Any) 
     instance._stored = rows.filter(pk=instance.pk).first() if instance.pk else None
 
 
-def _saved(instance: Any, **kwargs: Any) -> None:
+def _saved(instance: Any, using: str, raw: bool, update_fields: Any, **kwargs: Any) -> None:
     before = instance.__dict__.pop("_stored", None)
+    if using != database():
+        return
     if before is None and isinstance(instance, models.Controls):
         before = models.Controls(pk=instance.pk)
     if before is None:
-        _record_row(instance, "added")
+        _record_row(instance, "added", raw=raw)
         return
-    edits = [
-        f"{field.verbose_name}: {_text(before, field.name)} → {_text(instance, field.name)}"
-        for field in instance._meta.concrete_fields
-        if field.editable and field.value_from_object(before) != field.value_from_object(instance)
-    ]
-    _record_row(instance, "changed", f" ({'; '.join(edits)})" if edits else "")
-    if isinstance(instance, models.Membership) and before.user_id != instance.user_id:
-        _record_row(before, "deleted")
+    edits = "; ".join(_edits(before, instance, update_fields))
+    _record_row(instance, "changed", edits and f" ({edits})", raw)
+    owner = "user_id" if isinstance(instance, models.Membership) else "account_id"
+    if getattr(before, owner, None) not in (None, getattr(instance, owner, None)):
+        _record_row(before, "moved", raw=raw)  # whoever had it must hear of that too
 
 
-def _deleted(instance: Model, **kwargs: Any) -> None:
-    _record_row(instance, "deleted")
+def _deleted(instance: Model, using: str, **kwargs: Any) -> None:
+    if using == database():
+        _record_row(instance, "deleted")
 
 
 def _members_added(instance: Any, action: str, reverse: bool, pk_set: Any, **kwargs: Any) -> None:
@@ -95,7 +132,7 @@ def _members_added(instance: Any, action: str, reverse: bool, pk_set: Any, **kwa
 
 
 def _user_saved(instance: Any, created: bool, update_fields: Any, **kwargs: Any) -> None:
-    if created or (update_fields and update_fields <= {"last_login", "password"}):
+    if created or kwargs["raw"] or (update_fields and update_fields <= {"last_login", "password"}):
         return
     if models.APIKey.objects.using(database()).filter(user=instance, revoked_at=None).exists():
         action = "changed" if getattr(instance, "is_active", True) else "deactivated"
@@ -108,7 +145,7 @@ def _migrated(app_config: Any, **kwargs: Any) -> None:
 
 
 def connect() -> None:
-    for model in _WATCHED:
+    for model in WATCHED:
         signals.pre_save.connect(_before_save, model)
         signals.post_save.connect(_saved, model)
         signals.post_delete.connect(_deleted, model)

@@ -1,0 +1,76 @@
+"""Seeing and lifting automatic bans and login lockouts."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import path
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_POST
+
+from ratelimits.admin.base import PolicyAdmin
+from ratelimits.engine.server import Unavailable
+from ratelimits.gate import lifting
+from ratelimits.models import Ban
+from ratelimits.models.changes import acting
+
+
+@admin.register(Ban)
+class BanAdmin(PolicyAdmin):
+    """Lifting takes the delete permission. Deleting a row alone would leave its lockout on."""
+
+    list_display = ("label", "kind", "created_at", "expires_at")
+    list_display_links = None
+    list_filter = ("kind",)
+    search_fields = ("label",)
+    fields = ("label", "kind", "created_at", "expires_at")
+    actions = ("lift_selected",)
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).filter(expires_at__gt=timezone.now())
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_lift_permission(self, request: HttpRequest) -> bool:
+        return super().has_delete_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_view_permission(request, obj) or self.has_lift_permission(request)
+
+    def get_urls(self) -> Any:
+        view = self.admin_site.admin_view(require_POST(self.lift_view))
+        return [path("lift/", view, name="ratelimits_ban_lift"), *super().get_urls()]
+
+    @admin.action(description=_("Lift selected bans and lockouts"), permissions=["lift"])
+    def lift_selected(self, request: HttpRequest, queryset: Any) -> None:
+        _lift(request, queryset.values_list("subject", flat=True))
+
+    def lift_view(self, request: HttpRequest) -> HttpResponse:
+        """By address or name, since a lockout is listed only once it has refused someone."""
+        if not self.has_lift_permission(request):
+            raise PermissionDenied
+        if who := request.POST.get("who", "").strip():
+            _lift(request, lifting.subjects_named(who))
+        return redirect(self.url("ban_changelist"))
+
+
+def _lift(request: HttpRequest, subjects: Iterable[str]) -> None:
+    try:
+        with acting(request.user, "lifted"):
+            count = lifting.lift(subjects)
+    except Unavailable:
+        messages.error(request, _("Redis cannot be reached. Bans were lifted, but not lockouts."))
+    else:
+        text = _("Bans and lockouts lifted: %(count)d. The counts of failed logins start again.")
+        messages.success(request, text % {"count": count})

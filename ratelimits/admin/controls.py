@@ -1,0 +1,78 @@
+"""The site-wide controls, and the record of changes."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from ratelimits.admin.base import PolicyAdmin
+from ratelimits.models import Change, Controls
+from ratelimits.policy.audit import WATCHED
+
+
+@admin.register(Controls)
+class ControlsAdmin(PolicyAdmin):
+    fieldsets = (
+        (_("Incident switches"), {"fields": ("scale_percent", "shadow_all")}),
+        (
+            _("Failed logins and keys"),
+            {"fields": ("login_per_address", "login_per_name", "failed_auth_per_address")},
+        ),
+        (_("Automatic bans"), {"fields": ("ban_after", "ban_minutes")}),
+        (_("Load shedding"), {"fields": ("shed_in_flight", "shed_queue_ms")}),
+    )
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Controls:
+        return Controls.load()
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        """There is one row, so its form stands in for the list."""
+        return self.changeform_view(request, "1")
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        context |= {"title": context["subtitle"], "subtitle": None, "show_save_and_continue": False}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+
+class KindFilter(admin.SimpleListFilter):
+    """Lists the kinds without reading the whole table for them."""
+
+    title = _("kind")
+    parameter_name = "kind"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Any:
+        return [(model._meta.model_name, model._meta.verbose_name) for model in WATCHED]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        return queryset.filter(kind=self.value()) if self.value() else queryset
+
+
+@admin.register(Change)
+class ChangeAdmin(PolicyAdmin):
+    list_display = fields = ("at", "author", "what", "summary")
+    list_filter = (KindFilter, "at")
+    search_fields = ("summary", "author")
+    show_full_result_count = False
+
+    @admin.display(description=_("action"))
+    def what(self, change: Change) -> str:
+        return gettext(change.action)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

@@ -1,0 +1,17 @@
+"""Rows as aligned text for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def cell(value: object) -> str:
+    """Line breaks and terminal escapes in users' text are spelled out."""
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M %Z}".strip()
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value or "-"))
