@@ -12,8 +12,8 @@ from django.utils.html import escape
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ratelimits.admin.base import ModelForm
-from ratelimits.admin.deliveries import WarnsOfProblems, send_now
+from ratelimits.admin.base import ModelAdmin, ModelForm
+from ratelimits.admin.deliveries import send_now
 from ratelimits.conf import conf
 from ratelimits.models import AlertRule
 from ratelimits.reporting import outbox
@@ -61,12 +61,13 @@ class AlertRuleForm(ModelForm):
 
 
 @admin.register(AlertRule)
-class AlertRuleAdmin(WarnsOfProblems):
+class AlertRuleAdmin(ModelAdmin):
     form = AlertRuleForm
     list_display = ("name", "kind", "condition", "on_plans", "reaches", "enabled")
     list_filter = ("kind", "enabled")
 
     class Media:
+        css = {"all": ("ratelimits/alerts.css",)}
         js = ("ratelimits/alert_rule.js",)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[AlertRule]:

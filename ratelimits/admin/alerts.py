@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from ratelimits.admin.alert_rules import AlertRuleAdmin
-from ratelimits.admin.deliveries import ActedOn, DeliveryAdmin, WarnsOfProblems
+from ratelimits.admin.deliveries import ActedOn, DeliveryAdmin
 from ratelimits.models import Alert, Delivery
 from ratelimits.reporting import incidents
 from ratelimits.reporting.messages import facts
@@ -43,7 +43,7 @@ def _snoozing(name: str, description: Any, length: timedelta) -> Any:
 
 
 @admin.register(Alert)
-class AlertAdmin(WarnsOfProblems, ActedOn):
+class AlertAdmin(ActedOn):
     list_display = ("title", "kind", "state", "opened_at", "handled_by", "delivery")
     list_filter = ("state", "kind", "rule")
     search_fields = ("title",)

@@ -7,18 +7,12 @@ from django.contrib import admin, messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.admin.base import ModelAdmin
 from ratelimits.models import Delivery
 from ratelimits.reporting import delivery
-
-
-class WarnsOfProblems(ModelAdmin):
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        context = {"problems": delivery.problems, **(extra_context or {})}
-        return super().changelist_view(request, context)
 
 
 class ActedOn(ModelAdmin):
@@ -78,7 +72,7 @@ def send_now(model_admin: ModelAdmin, request: HttpRequest, rows: QuerySet[Deliv
 
 
 @admin.register(Delivery)
-class DeliveryAdmin(WarnsOfProblems, ActedOn):
+class DeliveryAdmin(ActedOn):
     list_display = ("title", "channel", "recipients", "state", "attempts", "created_at", "error")
     list_filter = ("state", "channel")
     search_fields = ("title", "recipients")

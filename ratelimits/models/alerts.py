@@ -16,7 +16,9 @@ from ratelimits.models.plans import Plan
 
 M = TypeVar("M", bound=models.Model)
 MAX_RECIPIENTS = 50
+MAX_TYPED = 5000
 MINUTES_IN_A_YEAR = 525_600
+_NAMED = re.compile(r'(?:"[^"]*" *|(?<![^\s,;])[^\n,;<>@"]*)<([^<>]*)>')  # a name, then <address>
 
 
 class Kind(models.TextChoices):
@@ -30,7 +32,9 @@ class Kind(models.TextChoices):
 def read_emails(given: str | Iterable[str]) -> list[str]:
     """Addresses from a list, or as pasted from a mail program: `Ops <ops@example.com>; ...`."""
     text = given if isinstance(given, str) else "\n".join(given)
-    text = re.sub(r'(?:"[^"]*"|[^,;\n<>@"])*<([^<>]*)>', r" \1 ", text)
+    if len(text) > MAX_TYPED:
+        raise ValidationError(_("A list of addresses can have at most 5000 characters."))
+    text = _NAMED.sub(r" \1 ", text)
     emails: dict[str, str] = {}
     for entry in re.findall(r"[^\s,;\ufeff\u200b]+", text):
         email = entry.removeprefix("mailto:")
@@ -100,7 +104,7 @@ class AlertRule(Checked):
     emails = models.TextField(
         _("email addresses"),
         blank=True,
-        max_length=5000,
+        max_length=MAX_TYPED,
         help_text=_("Empty for the site's default recipients."),
     )
     send_slack = models.BooleanField(_("send to Slack"), default=True)

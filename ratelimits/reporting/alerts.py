@@ -1,12 +1,14 @@
 """The alerts' part of a periodic run."""
 
+import logging
 from datetime import timedelta
 
 from django.conf import settings
 from django.utils import translation
 
 from ratelimits.models import Alert, Delivery
-from ratelimits.reporting import detectors, incidents, moments, outage, outbox
+from ratelimits.reporting import delivery, detectors, incidents, moments, outage, outbox
+from ratelimits.reporting.notices import notices
 
 KEPT = timedelta(days=90)
 _PRUNED = 2000  # rows of each table in one run
@@ -20,6 +22,8 @@ def evaluate() -> None:
     outage.end_if_abandoned()
     incidents.remind(Alert.objects.all(), now)
     outbox.announce(Alert.objects.all(), now)
+    for problem in delivery.unheard():
+        notices().log(logging.WARNING, "%s", problem)
     for old in (
         Alert.objects.filter(live=None, resolved_at__lt=now - KEPT),
         Delivery.objects.filter(created_at__lt=now - KEPT),

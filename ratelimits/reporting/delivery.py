@@ -90,10 +90,11 @@ def retry(deliveries: QuerySet[Delivery]) -> int:
 
 def problems() -> list[str]:
     """Why an alert might not reach anyone, in words for staff."""
-    return _unheard() + _undelivered()
+    return unheard() + _undelivered()
 
 
-def _unheard() -> list[str]:
+def unheard() -> list[str]:
+    """The problems that are in the set-up: no rule, or no recipient."""
     rules = list(AlertRule.objects.filter(enabled=True))
     found = []
     if not rules:

@@ -1,5 +1,6 @@
 """Turning news of alerts into deliveries: one message for each kind and set of recipients."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -16,6 +17,7 @@ from ratelimits.models.alerts import read_emails
 from ratelimits.reporting import messages
 from ratelimits.reporting.messages import Message
 
+logger = logging.getLogger("ratelimits")
 Channel = Delivery.Channel
 
 
@@ -59,6 +61,7 @@ def announce(alerts: QuerySet[Alert], now: datetime) -> None:
         link = Delivery.alerts.through
         links = [link(delivery_id=d.pk, alert_id=a.pk) for d, group in about for a in group]
         link.objects.using(untold.db).bulk_create(links, batch_size=5000)
+    logger.warning("Alert (1 of %d): %s", len(news), news[0].title)
 
 
 def queue_test(rule: AlertRule | None, by: str, now: datetime) -> QuerySet[Delivery]:
