@@ -8,9 +8,9 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
 from ratelimits import models
-from ratelimits.admin.site_urls import site_urls
 from ratelimits.engine.counters import COST
 from ratelimits.gate.routes import Route, marks_of
+from ratelimits.gate.site_urls import site_urls
 from ratelimits.models.plans import METHODS
 from ratelimits.policy.endpoints import best
 from ratelimits.policy.snapshot import Limit, Plan, Rows, Snapshot

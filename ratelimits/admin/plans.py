@@ -14,7 +14,7 @@ from ratelimits.admin import affordability
 from ratelimits.admin.base import PolicyAdmin, PolicyForm
 from ratelimits.admin.fields import Suggesting
 from ratelimits.admin.limits import EndpointLimitInline, PlanLimitInline, listed
-from ratelimits.admin.site_urls import site_urls, suggestions
+from ratelimits.gate.site_urls import site_urls, suggestions
 from ratelimits.models import Endpoint, Limit, Plan
 
 

@@ -4,8 +4,8 @@ from django.contrib import admin
 from django.http import HttpResponse
 from django.urls import include, path, re_path
 
-from ratelimits.admin.site_urls import site_urls
 from ratelimits.decorators import cost
+from ratelimits.gate.site_urls import site_urls
 from ratelimits.models import Change, Endpoint, Limit, Plan
 from tests.admin.pages import ADMIN, errors, submit, told
 from tests.support.policy import keyed_client, make_plan, statuses
