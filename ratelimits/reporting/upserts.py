@@ -1,5 +1,6 @@
 """Inserting or updating many rows at once. The ORM cannot add to a row that is already there."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from django.db.models import Model
 
 T = TypeVar("T")
 CHUNK = 500
+_MAX_PARAMETERS = 999  # in an old SQLite
 
 
 def chunks(items: Sequence[T], size: int = CHUNK) -> Iterator[Sequence[T]]:
@@ -43,11 +45,20 @@ def upsert(
         )
     changes = [f"{column} = {new.format(column)}" for column in map(quote, replace)]
     changes += [f"{column} = {table}.{column} + {new.format(column)}" for column in map(quote, add)]
-    insert = f"INSERT INTO {table} ({', '.join(map(quote, columns))}) VALUES"
-    row = f"({', '.join(['%s'] * len(columns))})"
+    names = ", ".join(map(quote, columns))
+    postgresql = connection.vendor == "postgresql"
     with connection.cursor() as cursor:
-        for chunk in chunks(rows, 999 // len(columns)):  # SQLite may take no more parameters
+        for chunk in chunks(rows, 5000 if postgresql else _MAX_PARAMETERS // len(columns)):
+            if postgresql:  # one parameter, since psycopg spends microseconds on each
+                source = f"SELECT {names} FROM json_populate_recordset(NULL::{table}, %s::json)"
+                records = [dict(zip(columns, row, strict=True)) for row in chunk]
+                parameters = [json.dumps(records, default=str, ensure_ascii=False)]
+            else:
+                source = "VALUES " + ", ".join(
+                    [f"({', '.join(['%s'] * len(columns))})"] * len(chunk)
+                )
+                parameters = list(chain.from_iterable(chunk))
             cursor.execute(
-                f"{insert} {', '.join([row] * len(chunk))} {conflict} {', '.join(changes)}",
-                list(chain.from_iterable(chunk)),
+                f"INSERT INTO {table} ({names}) {source} {conflict} {', '.join(changes)}",
+                parameters,
             )

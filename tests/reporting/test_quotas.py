@@ -13,8 +13,10 @@ from ratelimits.engine.store import store
 from ratelimits.models import Limit, Quota
 from ratelimits.policy.accounts import account_counters
 from ratelimits.reporting import health, periodic, quotas
+from tests.reporting.traffic import total
 from tests.support.policy import make_plan, statuses
 from tests.support.servers import eventually
+from tests.support.topologies import Cluster
 
 pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("redis_server")]
 
@@ -270,3 +272,21 @@ def test_a_worker_takes_no_share_of_limits_in_an_outage(clock, customer):
     with mock.patch.object(store(), "run", side_effect=AssertionError):
         periodic.run()
     assert Quota.objects.get().used == 1
+
+
+def test_on_a_cluster_one_emptied_node_is_noticed(configure, clock, customer):
+    with Cluster() as cluster:
+        configure(cluster.url, CLUSTER=True)
+        clients = [customer("10/day", slug=f"c{n}") for n in range(3)]
+        for client in clients:
+            spend(client, 4)
+        for node in cluster.nodes:
+            node.client.flushall()
+            periodic.run()
+            held = [
+                store().command("EXISTS", f"{store().prefix}{{{c.account.subject}}}")
+                for c in clients
+            ]
+            assert held == [1, 1, 1]
+        assert [left(client) for client in clients] == [6, 6, 6]
+        assert total() == 12
