@@ -171,5 +171,5 @@ class Run(models.Model):
         with transaction.atomic(using):
             # An UPDATE, since SQLite has no SELECT FOR UPDATE.
             while not cls.objects.filter(pk=1).update(token=models.F("token")):
-                cls.objects.bulk_create([cls(pk=1)], ignore_conflicts=True)
+                Run.objects.bulk_create([Run(pk=1)], ignore_conflicts=True)
             yield using

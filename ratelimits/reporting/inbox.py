@@ -73,7 +73,7 @@ class Inbox:
 
     def read(self) -> Iterator[Batch]:
         """The oldest batches, with no gap between them."""
-        start, last = 0, []
+        start, last = 0, list[bytes]()
         while True:  # pages overlap by one, which shows whether the list has shifted meanwhile
             page = self._store.command("LRANGE", self._batches, start, start + _PAGE)
             if page[: len(last)] != last:

@@ -161,4 +161,4 @@ def _call(
     counting = store()
     call = pack_call(mode, round((clock.supplied or 0) * 1000), units, times, until, 0)
     keys = budget.keys(counting.prefix, (subject,))
-    return budget.read(counting.script(SCRIPT, keys, budget.spec(clock.now()), call), mode)
+    return budget.read(counting.script(SCRIPT, keys, budget.spec(clock.now), call), mode)

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import connections
 
-from ratelimits.models.history import OTHERS, Slice, Span, digest, moment
+from ratelimits.models.history import OTHERS, Span, digest, moment
 from ratelimits.reporting.batches import crowded_out
 from ratelimits.reporting.upserts import chunks, upsert
 
@@ -20,7 +20,7 @@ Rows = dict[tuple[Any, ...], list[Any]]  # identity -> totals
 class Table:
     """An identity starts with the subject, if it has one. Addresses rank by the first totals."""
 
-    def __init__(self, model: type[Slice], identity: Sequence[str], totals: Sequence[str]) -> None:
+    def __init__(self, model: type[Any], identity: Sequence[str], totals: Sequence[str]) -> None:
         self._model, self._identity, self._totals = model, identity, totals
         self._minutes: dict[int, Rows] = defaultdict(lambda: defaultdict(lambda: [0] * len(totals)))
 
