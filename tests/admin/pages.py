@@ -24,7 +24,8 @@ class _Form(HTMLParser):
         elif tag in ("select", "textarea"):
             self._open = tag, name
         elif tag == "option" and self._open:
-            if "selected" in attrs or self._open[1] not in self.values:
+            self.values.setdefault(self._open[1], attrs["value"])
+            if "selected" in attrs:
                 self.values[self._open[1]] = attrs["value"]
 
     def handle_data(self, data):

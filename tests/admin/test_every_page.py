@@ -59,6 +59,7 @@ def pages_of(rows):
 def test_queries_and_selects_do_not_grow_with_the_rows(admin_client):
     def queries():
         counts = {}
+        admin_client.get(ADMIN + "/")  # the middleware reads the edited policy
         for url in pages_of(first):
             with CaptureQueriesContext(connection) as captured:
                 html = admin_client.get(url).text
@@ -191,7 +192,7 @@ assert 'id="secret"' in submit(client, "apikey/add/", account=acme.pk, name="x",
 assert 'id="secret"' in submit(client, "apikey/1/rotate/").text
 for page in ("apikey/?q=ann", "apikey/1/change/", "membership/?q=ann", "account/1/change/"):
     assert "ann@example.com" in client.get(f"{ADMIN}/{page}").text, page
-call_command("ratelimits_key", "issue", "acme", "--user", "ann@example.com", "--expires", "2099-01-01")
+call_command("ratelimits_key", "issue", "acme", "--user", ann.email, "--expires", "2099-01-01")
 print(ann.ratelimits_keys.count(), acme.overrides.get().author)
 """
 

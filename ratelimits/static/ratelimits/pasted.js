@@ -8,3 +8,9 @@ document.addEventListener("submit", (event) => {
     }
   }
 });
+
+document.addEventListener("input", ({ target }) => {
+  if (target.dataset.maxBytes) {
+    target.setCustomValidity("");
+  }
+});
