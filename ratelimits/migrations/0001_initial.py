@@ -45,7 +45,7 @@ class Migration(migrations.Migration):
                 ('active_minutes', models.PositiveIntegerField(default=5, help_text='Spread over at least this many different minutes.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(1440)], verbose_name='active minutes')),
                 ('window_minutes', models.PositiveIntegerField(default=15, help_text='Within the last so many.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(1440)], verbose_name='window minutes')),
                 ('refused_percent', models.PositiveIntegerField(default=25, help_text='A minute counts if this much of it was refused.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(100)], verbose_name='share refused (%)')),
-                ('quota_percent', models.PositiveIntegerField(default=80, help_text='Of a daily or monthly quota. 100% is always told too.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(100)], verbose_name='warn at (%)')),
+                ('quota_percent', models.PositiveIntegerField(default=80, help_text='Of a daily or monthly quota. Another message follows at 100%.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(100)], verbose_name='warn at (%)')),
                 ('days_before', models.PositiveIntegerField(default=14, help_text='How long before a key in use expires.', validators=[django.core.validators.MinValueValidator(1), django.core.validators.MaxValueValidator(365)], verbose_name='days before')),
                 ('cooldown_minutes', models.PositiveIntegerField(default=60, help_text='If it starts again this soon after it was resolved, no new message is sent.', validators=[django.core.validators.MinValueValidator(0), django.core.validators.MaxValueValidator(525600)], verbose_name='cooldown minutes')),
                 ('remind_minutes', models.PositiveIntegerField(blank=True, default=None, help_text='Until the alert is acknowledged, snoozed or resolved. Empty for never.', null=True, validators=[django.core.validators.MinValueValidator(5), django.core.validators.MaxValueValidator(525600)], verbose_name='remind every (minutes)')),
@@ -341,7 +341,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name='alertrule',
             name='plans',
-            field=models.ManyToManyField(blank=True, help_text='None for all.', related_name='alert_rules', to='ratelimits.plan', verbose_name='plans'),
+            field=models.ManyToManyField(blank=True, help_text='Choose none to watch every plan.', related_name='alert_rules', to='ratelimits.plan', verbose_name='plans'),
         ),
         migrations.AddField(
             model_name='account',
