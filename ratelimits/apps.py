@@ -9,8 +9,11 @@ class RateLimitsConfig(AppConfig):
 
     def ready(self) -> None:
         from ratelimits import checks  # noqa: F401 (registers them)
+        from ratelimits.engine.store import Store
         from ratelimits.gate import hooks
         from ratelimits.policy import audit
+        from ratelimits.reporting import outage
 
         audit.connect()
         hooks.install()
+        Store.on_outage = outage.watch

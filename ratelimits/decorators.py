@@ -118,14 +118,15 @@ async def _serve(aio: bool, view: Any, mark: Mark, args: Any, kwargs: Any) -> An
     visit = visit_of(request)
     if seen is request and not visit.planned and has_throttle(owner):
         visit.pending += (mark,)
-    if mark in visit.applied or mark in visit.pending or not conf().ENABLED:
+    if visit.covers(mark) or not conf().ENABLED:
         return await view(*args, **kwargs) if aio else view(*args, **kwargs)
 
     owns, visit.owned, response = not visit.owned, True, None
     try:
         if seen is request and any(limit.per not in ("ip", "everyone") for limit in mark.limits):
             seen = as_seen(request, owner)
-        if refusal := await admit(aio, request, visit, seen, mark=mark):
+        await admit(aio, request, visit, seen, mark=mark)
+        if refusal := visit.refusal:
             if not owns and seen is not request and seen in args:
                 raise raised(refusal)  # through the site's DRF exception handler
             response = await answer(aio, request, refusal)
@@ -137,7 +138,7 @@ async def _serve(aio: bool, view: Any, mark: Mark, args: Any, kwargs: Any) -> An
         visit.refusal = error.refusal
         response = await answer(aio, request, error.refusal)
     finally:
-        if owns:
-            is_response = isinstance(response, HttpResponseBase)
-            await finish(aio, request, visit, response if is_response else None)
+        sent = response if isinstance(response, HttpResponseBase) else None
+        if owns and (rest := finish(aio, request, visit, sent)):
+            await rest
     return response

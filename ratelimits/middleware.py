@@ -50,7 +50,8 @@ class RateLimitMiddleware:
             return response
         finally:
             current_request.reset(context)
-            await finish(aio, request, visit, response)
+            if rest := finish(aio, request, visit, response):
+                await rest
 
     def process_view(self, request: HttpRequest, view: Any, *_: Any) -> Any:
         return None if has_throttle(view) else io.run(self._aprocess_view(request, view))
@@ -59,8 +60,8 @@ class RateLimitMiddleware:
         visit = visit_of(request)
         if not visit.by_middleware or has_throttle(view):  # only DRF knows that view's user
             return None
-        refusal = await admit(self._aio, request, visit, request)
-        return await answer(self._aio, request, refusal) if refusal else None
+        await admit(self._aio, request, visit, request)
+        return await answer(self._aio, request, visit.refusal) if visit.refusal else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refused):

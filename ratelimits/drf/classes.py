@@ -15,7 +15,6 @@ from ratelimits.drf.bridge import raised, refusal_in, reshape
 from ratelimits.engine import io
 from ratelimits.gate import keys
 from ratelimits.gate.flow import admit, authenticate
-from ratelimits.gate.routes import has_throttle
 from ratelimits.gate.settle import finish
 from ratelimits.gate.visit import Visit, visit_of
 from ratelimits.models.base import read_scopes
@@ -35,9 +34,11 @@ class PlanThrottle(BaseThrottle):
         visit = visit_of(http)
         if visit.planned or not conf().ENABLED:
             return True
-        _follow(view, http, visit)
-        if refusal := io.run(admit(False, http, visit, request, view)):
-            raise raised(refusal)
+        if visit.followed is not view:
+            _follow(view, http, visit)
+        io.drive(admit(False, http, visit, request, view))
+        if visit.refusal:
+            raise raised(visit.refusal)
         return True
 
 
@@ -47,10 +48,11 @@ class APIKeyAuthentication(BaseAuthentication):
         if keys.presented(http.META) is None:
             return None
         visit, view = visit_of(http), (request.parser_context or {}).get("view")
-        _follow(view, http, visit)
-        alone = not (visit.by_middleware or has_throttle(type(view)))
-        if refusal := io.run(authenticate(http, visit, view if alone else None)):
-            raise raised(refusal)
+        if visit.followed is not view:
+            _follow(view, http, visit)
+        io.drive(authenticate(http, visit, view))
+        if visit.refusal:
+            raise raised(visit.refusal)
         return keys.credentials(visit.keyed) if visit.keyed else None
 
     def authenticate_header(self, request: "Request") -> str:
@@ -81,11 +83,12 @@ def HasScopes(*scopes: str | Iterable[str]) -> type[HasAPIKey]:
 
 def _follow(view: Any, request: HttpRequest, visit: Visit) -> None:
     """See the request out: DRF gives throttles and authenticators no look at the response."""
-    if view is not None and "finalize_response" not in view.__dict__:
-        owns, visit.owned = not visit.owned, True
-        view.finalize_response = partial(_finalize, view, request, visit, owns)
-        if owns:
-            view.raise_uncaught_exception = partial(_uncaught, view, request, visit)
+    if view is None:
+        return
+    owns, visit.owned, visit.followed = not visit.owned, True, view
+    view.finalize_response = partial(_finalize, view, request, visit, owns)
+    if owns:
+        view.raise_uncaught_exception = partial(_uncaught, view, request, visit)
 
 
 def _finalize(
@@ -104,11 +107,12 @@ def _finalize(
         if visit.refusal:
             response = io.run(reshape(False, http, visit.refusal, response))
     response = type(view).finalize_response(view, request, response, *args, **kwargs)
-    if owns:
-        io.run(finish(False, http, visit, response))
+    if owns and (rest := finish(False, http, visit, response)):
+        io.drive(rest)
     return response
 
 
 def _uncaught(view: Any, http: HttpRequest, visit: Visit, error: Exception) -> None:
-    io.run(finish(False, http, visit, None))
+    if rest := finish(False, http, visit, None):
+        io.drive(rest)
     type(view).raise_uncaught_exception(view, error)

@@ -1,5 +1,6 @@
 """A budget: counters that are charged together, packed once into the script's arguments."""
 
+import hashlib
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from ratelimits.engine.decision import Decision, Reading
 from ratelimits.engine.rates import Algorithm
 
 SCRIPT = files(__package__).joinpath("decide.lua").read_text()
+SHA = hashlib.sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest().encode()
 
 # The script's modes. Its opening comment explains these and both layouts below.
 HIT, HOLD, LEASE, PEEK, CHARGE, RENEW, RESTORE, RESET = range(1, 9)
@@ -19,6 +21,7 @@ _pack_counter = struct.Struct("<13d").pack
 _unpack_reply = struct.Struct("<8d").unpack_from
 _REPLY_SIZE = 64
 _REFUSED = 1
+_new = object.__new__
 _CODES = {
     Algorithm.TOKEN_BUCKET: 1,
     Algorithm.FIXED_WINDOW: 2,
@@ -37,20 +40,26 @@ class Budget:
         self.counters = tuple(counters)
         self.has_slots = any(not counter.rate.period for counter in self.counters)
         self._keys = list(dict.fromkeys(k for c in self.counters for k in _keys_of(c) if k))
+        self._numbered: dict[float, Counter | None] = dict(enumerate((None, *self.counters)))
+        self.first = self.counters[0].per if self.counters else 0
         self._spec = self._pack(None)
+        # For the usual budget, with one key and no calendar: the key's suffix, and the spec.
+        self.simple = (
+            (self._keys[0][1], self._spec) if len(self._keys) == 1 and self._spec else None
+        )
         self._calendar = (0.0, 0.0, b"")  # from when, until when, the spec
 
     def keys(self, prefix: str, subjects: Subjects) -> list[str]:
         """One hash tag for each subject, so that its keys share a Cluster slot."""
         return [f"{prefix}{{{subjects[per]}}}{suffix}" for per, suffix in self._keys]
 
-    def spec(self, now: Callable[[], float]) -> bytes:
+    def spec(self, clock: Callable[[], float]) -> bytes:
         if self._spec is not None:
             return self._spec
-        moment = now()
-        if not self._calendar[0] <= moment < self._calendar[1]:
-            edges = [e for c in self.counters if (e := _edges(c, moment))]
-            spec = self._pack(moment) or b""
+        now = clock()
+        if not self._calendar[0] <= now < self._calendar[1]:
+            edges = [e for c in self.counters if (e := _edges(c, now))]
+            spec = self._pack(now) or b""
             self._calendar = (max(e[0] for e in edges), min(e[1] for e in edges), spec)
         return self._calendar[2]
 
@@ -80,8 +89,12 @@ class Budget:
 
     def read(self, reply: bytes, mode: int) -> Decision:
         verdict, number, remaining, reset, wait, now, extra, horizon = _unpack_reply(reply)
-        counter = self.counters[int(number) - 1] if number else None
-        decision = Decision(not verdict, int(remaining), None, reset / 1000, counter, now)
+        decision = _new(Decision)  # the class holds the defaults; this is faster than __init__
+        decision.allowed = not verdict
+        decision.remaining = int(remaining)
+        decision.reset_after = reset / 1000
+        decision.counter = self._numbered[number]
+        decision.at = now
         if verdict == _REFUSED:
             decision.retry_after, decision.patience = wait / 1000, extra / 1000
         elif mode != HIT and not verdict:

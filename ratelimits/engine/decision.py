@@ -19,7 +19,7 @@ class Reading(NamedTuple):
         return max(self.counter.rate.capacity - self.used, 0)
 
 
-@dataclass(slots=True)
+@dataclass
 class Decision:
     """After the third call in ten seconds at "2/minute", as a sliding log:
 

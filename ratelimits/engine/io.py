@@ -14,6 +14,7 @@ from asgiref.sync import sync_to_async
 from ratelimits.engine import clock
 
 T = TypeVar("T")
+_SUSPENDED = "A coroutine that was told to block suspended instead."
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -21,7 +22,13 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.send(None)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
-    raise RuntimeError("A coroutine that was told to block suspended instead.")
+    raise RuntimeError(_SUSPENDED)
+
+
+def drive(coroutine: Coroutine[Any, Any, None]) -> None:
+    """`run` for a coroutine with no result, which can end with no exception to catch."""
+    for _ in coroutine.__await__():
+        raise RuntimeError(_SUSPENDED)
 
 
 async def sleep(aio: bool, seconds: float) -> None:

@@ -43,8 +43,15 @@ class Leases:
         self._pulse = Every(_SWEEP, self.sweep)
 
     async def hit(
-        self, aio: bool, budget: Budget, subjects: Subjects, cost: int, on_outage: str | None
+        self,
+        aio: bool,
+        budget: Budget,
+        subjects: Subjects,
+        cost: int,
+        _token: int,
+        on_outage: str | None,
     ) -> Decision:
+        """Stands in for `Store.hit`."""
         key, now = (budget, subjects, cost), clock.now()
         lease = self._leases.get(key)
         batch = 1

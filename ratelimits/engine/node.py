@@ -1,20 +1,60 @@
-"""Connections to one Redis server: short timeouts, and nothing is ever sent twice."""
+"""Connections to one Redis server: short timeouts, and nothing is ever sent twice.
+
+redis-py opens each connection (TLS, password, database) and hiredis reads the replies. The bytes
+then go straight to the socket, since the layers between take longer than Redis does.
+"""
 
 import asyncio
-import time
+import selectors
+import socket
+import struct
+import sys
 from collections import deque
-from collections.abc import AsyncIterator
+from functools import partial
+from time import monotonic
 from typing import Any
 
+import hiredis
 import redis
 import redis.asyncio
+from redis.connection import DefaultParser
 
 from ratelimits.engine.location import Location
+from ratelimits.engine.pipe import Pipe
 
-ASYNC_CONNECTIONS = 32  # for each event loop
 _TRUSTED_FOR = 1.0  # seconds; a connection idle for longer is checked before use
 _KEPT_FOR = 60.0
-_LOOP_GRACE = 0.02
+_READ = 16384
+_CLOSED = "Redis closed the connection."
+_TIMED_OUT = "Redis did not answer in time."
+
+
+def _reader() -> hiredis.Reader:
+    return hiredis.Reader(protocolError=redis.InvalidResponse, replyError=DefaultParser.parse_error)
+
+
+class _Line:
+    """A blocking connection, used by one thread at a time."""
+
+    __slots__ = ("connection", "reader", "socket", "used")
+
+    def __init__(self, connection: Any, timeout: float) -> None:
+        connection.connect()
+        self.connection, self.socket, self.reader = connection, connection._sock, _reader()
+        self.used = 0.0
+        # Python's own timeout costs a poll() before each send and read. TLS and gevent need it.
+        plain = (type(self.socket).__module__, type(self.socket).__name__) == ("socket", "socket")
+        if plain and sys.platform == "linux":
+            self.socket.settimeout(None)
+            interval = struct.pack("ll", *divmod(round(timeout * 1e6), 10**6))
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                self.socket.setsockopt(socket.SOL_SOCKET, option, interval)
+
+    def is_sound(self) -> bool:
+        """Redis says nothing unasked, so anything to read is the end of the connection."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.socket, selectors.EVENT_READ)
+            return not selector.select(0)
 
 
 class Node:
@@ -22,103 +62,54 @@ class Node:
         self.down = False
         self._transport, self._timeout = location.transport, timeout
         self._options = location.options | address | {"protocol": 2, "driver_info": None}
+        self._options |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
         # A stack shared by all threads, so that short-lived ones leave nothing behind.
-        self._idle: deque[tuple[Any, float]] = deque()
-        self._loops: dict[asyncio.AbstractEventLoop, _LoopPool] = {}
+        self._idle: deque[_Line] = deque()
+        self._pipes: dict[asyncio.AbstractEventLoop, Pipe] = {}
 
     def send(self, packed: bytes, replies: int = 1) -> Any:
         """Send commands and return the last reply."""
-        now = time.monotonic()
+        now = monotonic()
         try:
-            connection, used = self._idle.pop()
-            if now - used > _TRUSTED_FOR:
-                connection.can_read()
-        except (IndexError, redis.ConnectionError):
-            connection = getattr(redis, self._transport)(
-                **self._options, socket_timeout=self._timeout, socket_connect_timeout=self._timeout
-            )
+            line = self._idle.pop()
+            if now - line.used > _TRUSTED_FOR and not line.is_sound():
+                line.connection.disconnect()
+                raise IndexError
+        except IndexError:
+            line = _Line(getattr(redis, self._transport)(**self._options), self._timeout)
         try:
-            connection.send_packed_command((packed,), False)
-            if replies > 1:
-                connection.read_response()
-            reply = connection.read_response()
-        except redis.exceptions.NoScriptError:
-            self._idle.append((connection, now))
+            line.socket.sendall(packed)
+            while replies:
+                if not (data := line.socket.recv(_READ)):
+                    raise redis.ConnectionError(_CLOSED)
+                line.reader.feed(data)
+                while replies and (reply := line.reader.gets()) is not False:
+                    replies -= 1
+        except BaseException as error:
+            line.connection.disconnect()
+            if isinstance(error, BlockingIOError):  # how the kernel's timeout ends a call
+                raise redis.TimeoutError(_TIMED_OUT) from None
             raise
-        except BaseException:
-            connection.disconnect()
-            raise
-        self._idle.append((connection, now))
+        line.used = now
+        self._idle.append(line)
+        if type(reply) is not bytes and isinstance(reply, Exception):
+            raise reply
         return reply
 
-    async def asend(self, packed: bytes, replies: int = 1) -> Any:
+    def asend(self, packed: bytes, replies: int = 1) -> "asyncio.Future[Any]":
         loop = asyncio.get_running_loop()
-        pool = self._loops.get(loop) or await self._open(loop)
-        async with pool.turns:
-            if self.down:
-                raise redis.ConnectionError("Redis failed while this call waited its turn.")
-            async with asyncio.timeout(None) as deadline:
-                # If other code blocked the loop past the timeout, the reply may be there unread.
-                timer = loop.call_later(
-                    self._timeout, lambda: deadline.reschedule(loop.time() + _LOOP_GRACE)
-                )
-                try:
-                    return await self._exchange(pool.idle, packed, replies)
-                finally:
-                    timer.cancel()
-
-    async def _exchange(self, idle: list[Any], packed: bytes, replies: int) -> Any:
-        connection = idle.pop() if idle else None
-        if connection is not None and await _closed(connection):
-            await connection.disconnect(nowait=True)
-        elif connection is None:
-            connection = getattr(redis.asyncio, self._transport)(
-                **self._options, socket_timeout=None, socket_connect_timeout=None
-            )
-        try:
-            await connection.send_packed_command(packed, False)
-            if replies > 1:
-                await connection.read_response()
-            return await connection.read_response()
-        except redis.exceptions.NoScriptError:
-            raise
-        except BaseException:
-            await connection.disconnect(nowait=True)
-            raise
-        finally:
-            idle.append(connection)
-
-    async def _open(self, loop: asyncio.AbstractEventLoop) -> "_LoopPool":
-        async def lifetime() -> AsyncIterator[None]:
-            try:
-                yield
-            finally:  # a loop closes its async generators as it shuts down
-                del self._loops[loop]
-                for connection in pool.idle:
-                    await connection.disconnect(nowait=True)
-
-        pool = self._loops[loop] = _LoopPool(lifetime())
-        await anext(pool.lifetime)
-        return pool
+        pipe = self._pipes.get(loop)
+        if pipe is None:
+            untimed = {"socket_timeout": None, "socket_connect_timeout": None}  # the pipe times it
+            connection = getattr(redis.asyncio, self._transport)(**self._options | untimed)
+            forget = partial(self._pipes.pop, loop, None)
+            pipe = self._pipes[loop] = Pipe(connection, _reader(), self._timeout, forget)
+        return pipe.send(packed, replies)
 
     def trim(self, older_than: float = _KEPT_FOR) -> None:
         """Close the connections that have sat idle."""
         try:
-            while time.monotonic() - self._idle[0][1] >= older_than:
-                self._idle.popleft()[0].disconnect()
+            while monotonic() - self._idle[0].used >= older_than:
+                self._idle.popleft().connection.disconnect()
         except IndexError:
             pass
-
-
-class _LoopPool:
-    def __init__(self, lifetime: AsyncIterator[None]) -> None:
-        self.lifetime = lifetime
-        self.idle: list[Any] = []
-        self.turns = asyncio.Semaphore(ASYNC_CONNECTIONS)
-
-
-async def _closed(connection: Any) -> bool:
-    try:
-        return bool(connection.is_connected and await connection.can_read())
-    except redis.ConnectionError:
-        return True

@@ -32,7 +32,7 @@ class Refusals:
             if counter.rate.burst:
                 wait = min(wait, counter.rate.period / counter.rate.amount)
             decision, trusted = replace(decision, allowed=False, retry_after=wait), now
-        subject = subjects[budget.counters[0].per]
+        subject = subjects[budget.first]
         if len(self.known) >= MAX_SUBJECTS and subject not in self.known:
             self.known = dict(list(self.known.items())[MAX_SUBJECTS // 2 :])
         mine = self.known.setdefault(subject, {})
@@ -41,7 +41,7 @@ class Refusals:
         mine[budget, subjects, cost] = (now, trusted, decision)
 
     def recall(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
-        mine = self.known.get(subjects[budget.counters[0].per])
+        mine = self.known.get(subjects[budget.first])
         if not mine or not (entry := mine.get((budget, subjects, cost))):
             return None
         now = clock.now()
@@ -49,7 +49,7 @@ class Refusals:
 
     def standing(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
         """Any refusal that would still hold for this call, however old. For outages."""
-        mine = self.known.get(subjects[budget.counters[0].per], {})
+        mine = self.known.get(subjects[budget.first], {})
         for (_, whose, _), (when, _, decision) in list(mine.items()):
             counter = decision.counter
             if (

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from ratelimits.engine.budget import (
     PEEK,
     RESTORE,
     SCRIPT,
+    SHA,
     Budget,
     Subjects,
     pack_call,
@@ -35,6 +36,8 @@ _IDLE_AFTER = 60.0  # a process that has decided nothing for this long takes no 
 
 
 class Store:
+    on_outage: Callable[[], object] = bool  # called from the background thread while Redis is down
+
     def __init__(self, server: Server | None = None, prefix: str = "rl:") -> None:
         self.server, self.prefix = server, prefix
         self.local = Local()
@@ -59,15 +62,14 @@ class Store:
         on_outage: str | None = None,
     ) -> Decision:
         """Charge every counter or none. `token` names the slot, if the budget has any."""
-        refusals, subject = self.refusals, subjects[budget.counters[0].per]
-        refused_lately = subject in refusals.known
-        if refused_lately and (known := refusals.recall(budget, subjects, cost)) is not None:
+        if subjects[budget.first] not in self.refusals.known:
+            decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
+        elif (known := self.refusals.recall(budget, subjects, cost)) is not None:
             return known
-        decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
-        if refused_lately and decision.allowed:
-            refusals.outdate(subject)
+        elif decision := await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage):
+            self.refusals.outdate(subjects[budget.first])
         if not (decision.remaining and decision.allowed) and not decision.degraded:
-            refusals.remember(budget, subjects, cost, decision)
+            self.refusals.remember(budget, subjects, cost, decision)
         return decision
 
     async def refund(
@@ -110,20 +112,26 @@ class Store:
         """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
         self._decided = True
         if mode == CHARGE:
-            self.refusals.outdate(subjects[budget.counters[0].per])
-        at = at or clock.supplied
+            self.refusals.outdate(subjects[budget.first])
+        server, at = self.server, at or clock.supplied
         call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
-        keys = budget.keys(self.prefix, subjects)
-        spec = budget.spec((lambda: at) if at else time.time)
-        server = self.server
-        if server is None:
-            return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
-        if server.cluster and len(budget.parts) > 1:
+        command: tuple[Any, ...]
+        if server and budget.simple:
+            suffix, spec = budget.simple
+            key = f"{self.prefix}{{{subjects[budget.first]}}}{suffix}"
+            command = (b"EVALSHA", SHA, b"1", key, spec, call)
+        elif server and server.cluster and len(budget.parts) > 1:
             return await self._in_parts(
                 aio, budget, subjects, mode, cost, times, since, token, on_outage, at
             )
+        else:
+            keys = budget.keys(self.prefix, subjects)
+            spec = budget.spec((lambda: at) if at else time.time)
+            if server is None:
+                return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
+            key, command = keys[0], (b"EVALSHA", SHA, len(keys), *keys, spec, call)
         try:
-            return budget.read(await server.script(aio, SCRIPT, keys, spec, call), mode)
+            return budget.read(await server.call(aio, key, command, SCRIPT), mode)
         except Unavailable as failure:
             if mode >= RESTORE:
                 raise
@@ -242,7 +250,9 @@ class Store:
         if self.server.down_since or now - self._last_beat >= _BEAT_EVERY:
             self._last_beat = now
             self.server.beat(self._name, now - self._last_decided < _IDLE_AFTER)
-        if not self.server.down_since:
+        if self.server.down_since:
+            Store.on_outage()
+        else:
             self._pay_debts()
 
     def _pay_debts(self) -> None:

@@ -13,10 +13,36 @@ from ratelimits.engine.store import store
 from ratelimits.gate import refusals
 from ratelimits.gate.refusals import Refusal
 from ratelimits.gate.routes import Route
+from ratelimits.gate.shedding import shed
 from ratelimits.gate.visit import Visit
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.rules import ALLOW, BLOCK
 from ratelimits.policy.snapshot import Snapshot
+
+
+def screen(request: HttpRequest, visit: Visit, route: Route) -> bool:
+    """True if the request is refused, with `visit.refusal` set, or is let past all limits."""
+    caller, terms, snapshot = visit.caller, visit.terms, route.snapshot
+    assert caller and terms
+    suspended = caller.account and caller.account.suspended
+    verdict: Refusal | bool | None = (
+        refusals.suspended() if suspended else check_scopes(route, caller)
+    )
+    if not verdict and snapshot.has_rules and (route.planned or terms.limits):
+        verdict = check_rules(snapshot, request, visit, caller)
+    if snapshot.sheds and route.planned and not isinstance(verdict, Refusal):
+        verdict = shed(snapshot, request, visit, route, terms.plan) or verdict
+    if isinstance(verdict, Refusal):
+        visit.refusal = verdict
+    return bool(verdict)
+
+
+async def refuse_key(aio: bool, request: HttpRequest, visit: Visit, snapshot: Snapshot) -> None:
+    """Say what is wrong with the key or, once its address has failed too often, to slow down."""
+    refusal = visit.refusal or visit.key_refusal
+    if refusal and refusal.status == 401:
+        refusal = await count_failure(aio, snapshot, request, visit) or refusal
+    visit.refusal = refusal
 
 
 def check_scopes(route: Route, caller: Caller) -> Refusal | None:

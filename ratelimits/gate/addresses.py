@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ratelimits.conf import conf
+from ratelimits.policy.callers import Caller
 from ratelimits.policy.networks import IPV4, network_set
 from ratelimits.process import per_process
 from ratelimits.reporting.notices import notices
 
-_MAX_HOPS = 20
-_FORWARDED = ("HTTP_X_FORWARDED_FOR", "HTTP_X_REAL_IP", "HTTP_FORWARDED")
+_MAX_FORWARDED = 400  # characters, from the end that proxies write to
+_REMEMBERED = 2048
 # These two are never trusted. They only tell an unconfigured proxy from a client that lies.
 _INTERNAL = network_set(
     "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16"
@@ -39,9 +40,10 @@ class Address(NamedTuple):
 UNKNOWN = Address("iunknown", "", None)
 
 
-@functools.lru_cache(maxsize=4096)
 def parse(text: str) -> Address:
     """Ports, brackets, zones and the IPv4-in-IPv6 form make no difference."""
+    if "=" in text:  # an element of the Forwarded header
+        text = "".join(re.findall(r"(?i)\bfor=([^;]+)", text)[-1:])
     text = text.strip(' \t"')
     if text.startswith("["):
         text = text[1:].partition("]")[0]
@@ -49,9 +51,8 @@ def parse(text: str) -> Address:
         text = text.partition(":")[0]
     try:
         if ":" not in text:  # inet_pton takes only the canonical spelling
-            return Address(
-                f"i{text}", text, IPV4 + int.from_bytes(socket.inet_pton(socket.AF_INET, text))
-            )
+            packed = socket.inet_pton(socket.AF_INET, text)
+            return Address(f"i{text}", text, IPV4 + int.from_bytes(packed))
         address = ipaddress.IPv6Address(text.partition("%")[0])
     except (OSError, ValueError):
         return UNKNOWN
@@ -64,50 +65,49 @@ def parse(text: str) -> Address:
 class Proxies:
     def __init__(self) -> None:
         setting = conf().TRUSTED_PROXIES
-        self.hops = setting if isinstance(setting, int) else 0
-        self.networks = network_set("" if isinstance(setting, int) else " ".join(setting))
-        self.configured = bool(setting)
+        self._hops = setting if isinstance(setting, int) else 0
+        self._networks = network_set("" if isinstance(setting, int) else " ".join(setting))
+        self._configured = bool(setting)
+        self.resolve = functools.lru_cache(maxsize=_REMEMBERED)(self._resolve)
 
-    def trusts(self, address: Address, hop: int) -> bool:
-        if self.hops:
-            return hop < self.hops
+    def _trusts(self, address: Address, hop: int) -> bool:
+        if self._hops or not self._configured:
+            return hop < self._hops
         if address is UNKNOWN:  # the peer on a unix socket is on this machine
-            return self.configured and hop == 0
-        return bool(self.networks.get(address.number))
+            return hop == 0
+        return bool(self._networks.get(address.number))
+
+    def _resolve(self, peer: str | None, forwarded: str | None) -> tuple[Address, Caller, bool]:
+        """The address, its anonymous caller, and whether it is a proxy that is not configured."""
+        address, chain = parse(peer or ""), forwarded.split(",") if forwarded else []
+        trusted = self._trusts(address, 0)
+        if trusted:
+            for hop in range(1, len(chain) + 1):
+                address = parse(chain.pop())
+                if not self._trusts(address, hop):
+                    break
+        number = address.number
+        stray = bool(chain) and bool(
+            _CLOUDFLARE.get(number) or (not trusted and (number is None or _INTERNAL.get(number)))
+        )
+        if trusted or stray:
+            address = Address(address.subject, address.text, None if stray else number, trusted)
+        return address, Caller(address.subject), stray
 
 
 proxies = per_process(Proxies)
 
 
+def locate(meta: Mapping[str, Any]) -> tuple[Address, Caller, bool]:
+    # One header is read, the most usual first, since a proxy passes the others on as they came.
+    forwarded = (
+        meta.get("HTTP_X_FORWARDED_FOR") or meta.get("HTTP_X_REAL_IP") or meta.get("HTTP_FORWARDED")
+    )
+    found = proxies().resolve(meta.get("REMOTE_ADDR"), forwarded and forwarded[-_MAX_FORWARDED:])
+    if found[2]:
+        notices().unconfigured_proxy(found[0].text)
+    return found
+
+
 def client_address(meta: Mapping[str, Any]) -> Address:
-    address = parse(meta.get("REMOTE_ADDR") or "")
-    if _FORWARDED[0] not in meta and _FORWARDED[1] not in meta and _FORWARDED[2] not in meta:
-        return address._replace(via_trusted_proxy=True) if proxies().trusts(address, 0) else address
-
-    trusted = proxies()
-    if not trusted.trusts(address, 0):
-        number = address.number
-        lies = number is not None and not (_INTERNAL.get(number) or _CLOUDFLARE.get(number))
-        return address if lies else _unconfigured(address)
-
-    chain = _chain(meta)
-    for hop in range(1, len(chain) + 1):
-        address = parse(chain[-hop][:100])
-        if not trusted.trusts(address, hop):
-            if hop < len(chain) and _CLOUDFLARE.get(address.number):
-                address = _unconfigured(address)
-            break
-    return Address(address.subject, address.text, address.number, True)
-
-
-def _chain(meta: Mapping[str, Any]) -> list[str]:
-    """One header is read, the most usual first, since a proxy passes the others on as they came."""
-    header: str = meta.get(_FORWARDED[0]) or meta.get(_FORWARDED[1]) or ""
-    if header:
-        return header.rsplit(",", _MAX_HOPS)[-_MAX_HOPS:]
-    return re.findall(r"(?i)\bfor=([^;,]+)", meta.get(_FORWARDED[2], "")[-2000:])
-
-
-def _unconfigured(proxy: Address) -> Address:
-    notices().unconfigured_proxy(proxy.text)
-    return Address(proxy.subject, proxy.text, None)
+    return locate(meta)[0]

@@ -2,13 +2,15 @@
 
 import functools
 from math import ceil
+from typing import Any
 
 from django.http import HttpRequest
-from django.http.response import HttpResponseBase
+from django.http.response import HttpResponseBase, ResponseHeaders
 
 from ratelimits.conf import conf
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.gate.visit import Visit
+from ratelimits.gate.visit import Charge, Visit
 from ratelimits.policy.terms import Terms
 
 BUDGET_HEADERS = (
@@ -25,6 +27,13 @@ KEY_HEADERS = ("Authorization", "X-API-Key")
 _NONE = ("", "")
 
 
+class Headers(ResponseHeaders):
+    """Django lists a response's headers with three Python calls for each, and we add up to ten."""
+
+    def items(self) -> Any:
+        return self._store.values()
+
+
 def _store(response: HttpResponseBase) -> dict[str, tuple[str, str]]:
     """Django's own table of headers. Ours are made of numbers and checked names, and setting
     them here takes a tenth of the time."""
@@ -32,50 +41,71 @@ def _store(response: HttpResponseBase) -> dict[str, tuple[str, str]]:
     return store
 
 
-def add_budget(response: HttpResponseBase, decision: Decision, terms: Terms | None) -> None:
-    counter = decision.counter
-    if counter is None:
-        return
-    store, families = _store(response), conf().HEADERS
-    wait = decision.retry_after or decision.reset_after
-    limit, remaining, reset = str(counter.rate.capacity), str(decision.remaining), str(ceil(wait))
-    if "ratelimit" in families:
-        store["ratelimit-limit"] = ("RateLimit-Limit", limit)
-        store["ratelimit-remaining"] = ("RateLimit-Remaining", remaining)
-        store["ratelimit-reset"] = ("RateLimit-Reset", reset)
-    if "x-ratelimit" in families:
-        store["x-ratelimit-limit"] = ("X-RateLimit-Limit", limit)
-        store["x-ratelimit-remaining"] = ("X-RateLimit-Remaining", remaining)
-        store["x-ratelimit-reset"] = ("X-RateLimit-Reset", str(ceil(decision.at / 1000 + wait)))
-    if terms:
-        if "policy" in families:
-            store["ratelimit-policy"] = ("RateLimit-Policy", terms.policy_header)
-        if "ietf" in families and counter in terms.budget.counters:
-            store["ratelimit"] = ("RateLimit", f'"{terms.name(counter)}";r={remaining};t={reset}')
-
-
 def dress(request: HttpRequest, visit: Visit, response: HttpResponseBase) -> None:
-    store, refusal = _store(response), visit.refusal
-    if refusal:
+    headers = response.headers
+    if headers.__class__ is ResponseHeaders:
+        headers.__class__ = Headers
+    store, charges = headers._store, visit.charges
+    if refusal := visit.refusal:
         store["cache-control"] = ("Cache-Control", "no-store")
         if refusal.retry_after:
             store["retry-after"] = ("Retry-After", str(refusal.retry_after))
         if refusal.status == 401:
             store["www-authenticate"] = ("WWW-Authenticate", "Api-Key")
         if refusal.decision is not None:
-            add_budget(response, refusal.decision, refusal.terms)
-    elif visit.key_checked:
-        if charges := visit.charges:
-            charge = charges[0]
-            if len(charges) > 1:
-                charge = min(charges, key=lambda c: c.decision.calls_left(c.cost))
-            add_budget(response, charge.decision, charge.terms)
-        vary_on_key(response)
+            _add_budget(store, refusal.decision, refusal.terms)
+    elif visit.caller or visit.keyed:
+        if charges:
+            shown = charges[0] if len(charges) == 1 else min(charges, key=_calls_left)
+            _add_budget(store, shown[3], shown[0])
+        store["vary"] = _varied(store.get("vary", _NONE))
         if visit.keyed:
             visit.cache_control = own = store.get("cache-control", _NONE)[1]
             store["cache-control"] = _private(own)
-    if "HTTP_ORIGIN" in request.META and (refusal or visit.charges):
+    if "HTTP_ORIGIN" in request.META and (refusal or charges):
         expose(response)
+
+
+def _add_budget(store: dict[str, tuple[str, str]], decision: Decision, terms: Terms | None) -> None:
+    if (counter := decision.counter) is None:
+        return
+    fixed, plain, prefixed, ietf, _ = (terms and terms.memo.get(id(counter))) or _prepare(
+        counter, terms
+    )
+    wait, remaining = decision.retry_after or decision.reset_after, str(decision.remaining)
+    store |= fixed
+    if plain:
+        store["ratelimit-remaining"] = ("RateLimit-Remaining", remaining)
+        store["ratelimit-reset"] = ("RateLimit-Reset", str(ceil(wait)))
+    if prefixed:
+        store["x-ratelimit-remaining"] = ("X-RateLimit-Remaining", remaining)
+        store["x-ratelimit-reset"] = ("X-RateLimit-Reset", str(ceil(decision.at / 1000 + wait)))
+    if ietf:
+        store["ratelimit"] = ("RateLimit", f'"{ietf}";r={remaining};t={ceil(wait)}')
+
+
+def _prepare(counter: Counter, terms: Terms | None) -> tuple[Any, ...]:
+    """The headers that are the same for every request, and which of the others to send."""
+    families, limit = conf().HEADERS, str(counter.rate.capacity)
+    fixed = {
+        "ratelimit": ("RateLimit-Limit", limit),
+        "x-ratelimit": ("X-RateLimit-Limit", limit),
+        "policy": ("RateLimit-Policy", terms.policy_header if terms else ""),
+    }
+    prepared = (
+        {h[0].lower(): h for family, h in fixed.items() if family in families and h[1]},
+        "ratelimit" in families,
+        "x-ratelimit" in families,
+        terms.name(counter) if terms and "ietf" in families else None,
+        counter,  # kept alive, so that its id is not used again
+    )
+    if terms:
+        terms.memo[id(counter)] = prepared
+    return prepared
+
+
+def _calls_left(charge: Charge) -> float:
+    return charge[3].calls_left(charge[2])
 
 
 def undress(visit: Visit, response: HttpResponseBase) -> None:
@@ -90,7 +120,12 @@ def undress(visit: Visit, response: HttpResponseBase) -> None:
 
 def vary_on_key(response: HttpResponseBase) -> None:
     store = _store(response)
-    store["vary"] = _merged("Vary", store.get("vary", _NONE)[1], KEY_HEADERS)
+    store["vary"] = _varied(store.get("vary", _NONE))
+
+
+@functools.lru_cache(maxsize=256)
+def _varied(header: tuple[str, str]) -> tuple[str, str]:
+    return _merged("Vary", header[1], KEY_HEADERS)
 
 
 def expose(response: HttpResponseBase) -> None:

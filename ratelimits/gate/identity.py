@@ -9,11 +9,12 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db import Error
 from django.http import HttpRequest
-from django.utils.functional import SimpleLazyObject, empty
+from django.utils.functional import SimpleLazyObject
 from django.utils.module_loading import import_string
 
 from ratelimits.conf import conf
 from ratelimits.engine import io
+from ratelimits.gate.addresses import locate
 from ratelimits.gate.visit import Visit
 from ratelimits.policy.cache import Policy, SQLUnavailable
 from ratelimits.policy.callers import Caller, Tenant, user_subject
@@ -24,14 +25,11 @@ async def identify(
     aio: bool, request: HttpRequest, seen: Any, visit: Visit, policy: Policy
 ) -> Caller:
     """`seen` is the request as the view sees it, which may be DRF's."""
-    caller = visit.keyed
+    caller = visit.keyed or anonymous(request, seen)
     if caller is None:
-        if seen is request and _surely_anonymous(request):
-            user_id = None
-        else:
-            user_id = await io.blocking(aio, _user_id, seen)
+        user_id = await io.blocking(aio, _user_id, seen)
         if user_id is None:
-            caller = Caller(visit.address(request).subject)
+            caller = locate(request.META)[1]
         else:
             caller = policy.users.get(user_id) or await io.blocking(aio, _member, policy, user_id)
     if path := conf().IDENTIFY:
@@ -46,15 +44,25 @@ async def identify(
     return caller
 
 
-def _surely_anonymous(request: HttpRequest) -> bool:
-    """Known without loading the session, which would make the response vary on cookies."""
+def anonymous(request: HttpRequest, seen: Any, view: Any = None) -> Caller | None:
+    """The address, if it is plain with no SQL that nobody is signed in."""
+    if view is not None:  # DRF has authenticated it
+        user = seen.user
+        return None if user is not None and user.is_authenticated else locate(request.META)[1]
     user = request.__dict__.get("user")
-    if user is None:
-        return True
-    if type(user) is not SimpleLazyObject or user.__dict__["_wrapped"] is not empty:
+    if seen is request and (user is None or _has_no_session(request, user)):
+        return locate(request.META)[1]
+    return None
+
+
+def _has_no_session(request: HttpRequest, user: Any) -> bool:
+    """Loading the user instead would make the response vary on cookies."""
+    if type(user) is not SimpleLazyObject:
         return False
-    from_session = user.__dict__["_setupfunc"].__module__ == "django.contrib.auth.middleware"
-    return from_session and settings.SESSION_COOKIE_NAME not in request.COOKIES
+    loader = object.__getattribute__(user, "__dict__")["_setupfunc"]
+    return loader.__module__ == "django.contrib.auth.middleware" and (
+        "HTTP_COOKIE" not in request.META or settings.SESSION_COOKIE_NAME not in request.COOKIES
+    )
 
 
 def _user_id(request: Any) -> Any:

@@ -42,9 +42,10 @@ def presented(meta: Mapping[str, Any]) -> str | None:
 async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Policy) -> None:
     """Set `visit.keyed` for a valid key, `visit.key_refusal` for another, and neither for none."""
     visit.key_checked = True
-    digest = _digest(presented(request.META))
-    if digest is None:
+    if (secret := presented(request.META)) is None:
         return
+    digest = tokens.digest(secret)
+    del secret  # an error report shows a frame's variables
     try:
         caller = policy.keys.get(digest) or await io.blocking(aio, _find, request, visit, policy)
     except SQLUnavailable:
@@ -60,10 +61,6 @@ async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Polic
         visit.key_refusal = refusals.wrong_network()
     else:
         visit.keyed = caller
-
-
-def _digest(secret: str | None) -> str | None:
-    return None if secret is None else tokens.digest(secret)
 
 
 @sensitive_variables()
@@ -103,7 +100,10 @@ def credentials(caller: Caller) -> tuple[Any, Any]:
 
 
 def sign_in(request: Any, caller: Caller) -> None:
-    """For views that have no DRF authenticator to do it."""
+    """For plain views. A DRF view's own authenticators decide whether it takes keys."""
+    match = request.resolver_match
+    if match and hasattr(getattr(match.func, "cls", None), "authentication_classes"):
+        return
     user, request.auth = credentials(caller)
 
     async def auser() -> Any:

@@ -108,7 +108,7 @@ class Attempt:
         """None if the check broke down, which is nobody's failure."""
         paid, self._paid = self._paid, None
         if succeeded and self._given is not None:
-            self._visit.signed_in_as = self._name
+            self._visit.signed_in_as, self._visit.unsettled = self._name, True
         if paid is None:
             return
         if succeeded is False:

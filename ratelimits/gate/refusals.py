@@ -21,6 +21,7 @@ class Refusal:
     retry_after: int | None = None  # whole seconds, rounded up
     decision: Decision | None = None
     terms: Terms | None = None
+    for_failures: bool = False  # of logins, keys or tokens
     captcha: bool = False  # solving one is a way through
     raised: bool = False  # as an exception, which the site's own handler may have answered
 
@@ -98,4 +99,4 @@ def missing_scopes(scopes: frozenset[str], keyed: bool) -> Refusal:
 
 def too_many_failures(decision: Decision, captcha: bool = False) -> Refusal:
     message, wait = _("Too many failed attempts."), whole(decision.retry_after or 1)
-    return Refusal(429, "rate_limit_exceeded", message, wait, decision, captcha=captcha)
+    return Refusal(429, "rate_limit_exceeded", message, wait, decision, None, True, captcha)

@@ -12,15 +12,16 @@ from django.urls import get_script_prefix
 
 from ratelimits.conf import conf
 from ratelimits.models.plans import METHODS
-from ratelimits.policy.callers import Variant
+from ratelimits.policy.callers import Caller, Variant
 from ratelimits.policy.endpoints import Endpoint, best
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
-from ratelimits.policy.terms import Terms
+from ratelimits.policy.terms import Terms, plan_of
 from ratelimits.process import per_process
 
 MARKS = "_ratelimits_marks"
 _MAX_REMEMBERED = 50_000
-_METHODS = {method: method for method in METHODS} | {"HEAD": "GET"}
+_METHODS: dict[str | None, str] = {**{method: method for method in METHODS}, "HEAD": "GET"}
+_OTHER = "OTHER"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Route:
         name: str = "",
         planned: bool = True,
     ) -> None:
-        self._snapshot, self.endpoint, self.marks = snapshot, endpoint, marks
+        self.snapshot, self.endpoint, self.marks = snapshot, endpoint, marks
         self.label = str(endpoint or name)
         self.exempt = bool(endpoint and endpoint.exempt) or any(mark.exempt for mark in marks)
         self.planned = planned and not self.exempt
@@ -69,12 +70,21 @@ class Route:
         own = snapshot.limits_on(None, endpoint) if endpoint and not self.exempt else []
         self._unplanned = own + self.declared
         self.free = not (self.planned or self._unplanned or self.scopes)
+        self.screens = bool(self.scopes or snapshot.has_rules or snapshot.sheds)
+        self.refunds = self.charge != "always"
+        self.by_tier: dict[object, Terms] = {}
         self._terms: dict[tuple[Plan | None, Variant | None], Terms] = {}
+
+    def terms_of(self, caller: Caller) -> Terms:
+        terms = self.terms(plan_of(self.snapshot, caller), caller.variant())
+        if caller.tier is not None:
+            _remember(self.by_tier, caller.tier, terms)
+        return terms
 
     def terms(self, plan: Plan | None, variant: Variant | None) -> Terms:
         terms = self._terms.get((plan, variant))
         if terms is None:
-            snapshot, limits = self._snapshot, self._unplanned
+            snapshot, limits = self.snapshot, self._unplanned
             if self.planned:
                 limits = snapshot.limits(plan, self.endpoint) + self.declared
             # Routes with the same limits share terms, and so leases and remembered refusals.
@@ -103,42 +113,51 @@ def route_of(
     view: Any = None,
 ) -> Route:
     """`view` is the DRF view that asks, if one does. A plan then applies outside PATHS too."""
-    match, method = request.resolver_match, _METHODS.get(request.method or "", "OTHER")
+    match = request.resolver_match
+    where = True if view and not snapshot.endpoints.has_paths else _where(snapshot, request, view)
+    func, name = (match.func, match.view_name) if match else (None, getattr(view, "action", ""))
+    key = (func, name, view.__class__, _METHODS.get(request.method), where, pending)
+    return snapshot.memo.get(key) or _add_route(snapshot, request, view, key)  # type: ignore[no-any-return]
+
+
+def _where(snapshot: Snapshot, request: HttpRequest, view: Any) -> Any:
+    """Whether a plan applies at this path and, with it, the endpoint that the path matches if any."""
     path = bare = request.path_info
     language = request.__dict__.get("LANGUAGE_CODE")
     if language and path.startswith(f"/{language}/"):  # i18n_patterns
         bare = path[len(language) + 1 :]
-    by_path = None
-    if snapshot.endpoints.has_paths:
-        by_path = snapshot.endpoints.by_path(path, method)
-        if bare is not path:
-            by_path = best(by_path, snapshot.endpoints.by_path(bare, method))
-    planned = view is not None
-    if not planned:
-        site = paths()
-        planned = path.startswith(site.planned) or bare.startswith(site.planned)
-        planned = planned and not request.path.startswith(site.files)
+    site = paths()
+    planned = view is not None or (
+        (path.startswith(site.planned) or bare.startswith(site.planned))
+        and not request.path.startswith(site.files)
+    )
+    if not snapshot.endpoints.has_paths:
+        return planned
+    method = _METHODS.get(request.method, _OTHER)
+    endpoint = snapshot.endpoints.by_path(path, method)
+    if bare is not path:
+        endpoint = best(endpoint, snapshot.endpoints.by_path(bare, method))
+    return (planned, endpoint) if endpoint else planned
 
-    func, name = (match.func, match.view_name) if match else (None, getattr(view, "action", ""))
-    key = (func, name, type(view), method, by_path, planned, pending)
-    route: Route | None = snapshot.memo.get(key)
-    if route is None:
-        if match and "admin" in match.app_names:
-            route = Route(
-                snapshot, marks=marks_of(func, view, method), method=method, planned=False
-            )
-        else:
-            name = name if match else ""
-            endpoint = best(by_path, snapshot.endpoints.by_name(name, method))
-            marks = tuple(dict.fromkeys((*marks_of(func, view, method), *pending)))
-            route = Route(snapshot, endpoint, marks, method=method, name=name, planned=planned)
-        _remember(snapshot.memo, key, route)
+
+def _add_route(snapshot: Snapshot, request: HttpRequest, view: Any, key: tuple[Any, ...]) -> Route:
+    func, name, _, method, where, pending = key
+    planned, by_path = where if isinstance(where, tuple) else (where, None)
+    match, method = request.resolver_match, method or _OTHER
+    marks = tuple(dict.fromkeys((*marks_of(func, view, method), *pending)))
+    if match and "admin" in match.app_names:
+        route = Route(snapshot, None, marks, method=method, planned=False)
+    else:
+        name = name if match else ""
+        endpoint = best(by_path, snapshot.endpoints.by_name(name, method))
+        route = Route(snapshot, endpoint, marks, method=method, name=name, planned=planned)
+    _remember(snapshot.memo, key, route)
     return route
 
 
 def route_for_mark(snapshot: Snapshot, request: HttpRequest, mark: Mark) -> Route:
     """For a decorator that no other entry point has seen: its limits and nothing else."""
-    match, method = request.resolver_match, _METHODS.get(request.method or "", "OTHER")
+    match, method = request.resolver_match, _METHODS.get(request.method, _OTHER)
     key = (mark, method, match and match.view_name)
     route: Route | None = snapshot.memo.get(key)
     if route is None:

@@ -1,9 +1,7 @@
 """What the limiter knows of one request, shared by every entry point that sees it."""
 
-from collections.abc import Sequence
 from contextvars import ContextVar
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from django.http import HttpRequest
 
@@ -22,12 +20,7 @@ if TYPE_CHECKING:
 current_request: ContextVar[HttpRequest | None] = ContextVar("ratelimits_request", default=None)
 
 
-class Charge(NamedTuple):
-    terms: Terms
-    subjects: Subjects
-    cost: int
-    decision: Decision
-    held: Held | None
+Charge = tuple[Terms, Subjects, int, Decision]  # with the cost
 
 
 class Visit:
@@ -35,6 +28,7 @@ class Visit:
 
     owned = False  # an entry point has taken on the job of calling `finish`
     by_middleware = False
+    followed: Any = None  # the DRF view whose response will be seen
     planned = False  # the pass that applies the plan has run
     finished = False
     key_checked = False
@@ -45,28 +39,26 @@ class Visit:
     route: "Route | None" = None
     terms: Terms | None = None
     pending: "tuple[Mark, ...]" = ()  # decorators that wait for the throttle
-    applied: "tuple[Mark, ...]" = ()
-    charges: Sequence[Charge] = ()
+    applied: "tuple[Mark, ...]" = ()  # decorators that were applied by themselves
+    charges: tuple[Charge, ...] = ()
+    slots: tuple[Held, ...] = ()
+    unsettled = False  # there is more to do on the way out than headers and a tally
     refusal: "Refusal | None" = None
-    deciding = 0.0
+    started = deciding = 0.0
     in_flight = False
     signed_in_as: str | None = None  # the digest of a name whose password was right
     cache_control: str | None = None  # the view's own, before "private" was added
-    _address: Address | None = None
-
-    def __init__(self) -> None:
-        self.started = perf_counter()
 
     def address(self, request: HttpRequest) -> Address:
-        if self._address is None:
-            self._address = client_address(request.META)
-        return self._address
+        return client_address(request.META)
+
+    def covers(self, mark: "Mark") -> bool:
+        """Whether the decorator's limits have been applied, or will be by the throttle."""
+        return mark in (*self.pending, *self.applied, *(self.route.marks if self.route else ()))
 
 
 def visit_of(request: HttpRequest) -> Visit:
-    visit: Visit | None = request.__dict__.get("_ratelimits")
-    if visit is None:
-        visit = request.__dict__["_ratelimits"] = Visit()
+    visit: Visit = request.__dict__.setdefault("_ratelimits", Visit())
     return visit
 
 

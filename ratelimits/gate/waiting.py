@@ -1,4 +1,5 @@
-"""Waiting: holding a request for its turn, and telling a refused one how long to stay away."""
+"""Waiting: taking a slot, holding a request for its turn,
+and telling a refused one how long to stay away."""
 
 import functools
 import math
@@ -16,16 +17,25 @@ from ratelimits.engine.slots import Held, new_token
 from ratelimits.engine.store import store
 from ratelimits.gate.routes import Route
 from ratelimits.gate.visit import Visit
-from ratelimits.policy.callers import Account
-from ratelimits.policy.terms import Terms
 
 ASYNC_HELD = 100
 _POLL = 0.05
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
-def note_worker() -> None:
+async def take_turn(
+    aio: bool, visit: Visit, route: Route, budget: Budget, subjects: Subjects, cost: int
+) -> Decision:
+    """Decide on a budget that has concurrency slots or allows delays."""
     _threads.add(threading.current_thread())
+    token = new_token() if budget.has_slots else 0
+    decision = await store().hit(aio, budget, subjects, cost, token, route.on_outage)
+    if decision.patience:
+        decision = await _hold(aio, visit, route, budget, subjects, cost, token, decision)
+    if decision.allowed and token:
+        visit.slots += (Held(budget, subjects, token, decision, visit),)
+        visit.unsettled = True
+    return decision
 
 
 @functools.cache
@@ -33,7 +43,7 @@ def _room(size: int) -> Budget:
     return Budget(identify([Counter(Rate(size, 0, Algorithm.CONCURRENCY), group=":held")]))
 
 
-async def hold(
+async def _hold(
     aio: bool,
     visit: Visit,
     route: Route,
@@ -85,16 +95,15 @@ async def hold(
 
 async def across_overrides(
     aio: bool,
+    visit: Visit,
     route: Route,
-    terms: Terms,
-    account: Account,
     subjects: Subjects,
     cost: int,
     refused: Decision,
 ) -> Decision:
     """Where an override starts or ends before the retry, the limits then decide the wait."""
-    assert account.variant
-    assert refused.retry_after
+    account, terms = visit.caller and visit.caller.account, visit.terms
+    assert account and account.variant and terms and refused.retry_after
     now, wait = clock.now(), refused.retry_after
     asked, until, retry_at = terms.memo.get("retry", (None, 0, 0))
     if asked == (subjects, cost, account) and now < min(until, retry_at):

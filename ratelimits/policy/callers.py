@@ -1,8 +1,9 @@
 """Who is calling, as frozen values, and the queries that read them."""
 
 import functools
+import sys
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -76,6 +77,18 @@ class Caller:
     key: Key | None = None
     user_id: Any = None
     tenant: Tenant | None = None
+    # The same for all callers who get the same terms. None where overrides make those depend on
+    # the time, or where the caller is refused anyway.
+    tier: object = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.account is None:
+            self.tier = (self.tenant.plan,) if self.tenant else self.user_id is not None
+        elif self.account.variant is None:
+            self.tier = None if self.account.suspended else sys.intern(str(self.account.plan_id))
+        else:
+            steady = not (self.account.suspended or self.account.variant.overrides)
+            self.tier = (self.account.plan_id, self.account.variant.calendar) if steady else None
 
     def variant(self) -> Variant | None:
         account = self.account

@@ -37,7 +37,7 @@ class Terms:
             counters = [replace(counter, shadow=True) for counter in counters]
         self.budget = Budget(counters)
         self.leased = bool(plan and plan.leased and counters and can_lease(self.budget))
-        self.delays = any(counter.max_delay for counter in counters)
+        self.waits = self.budget.has_slots or any(counter.max_delay for counter in counters)
         self.weighted = snapshot.weighted
         self.memo: dict[object, Any] = {}
 

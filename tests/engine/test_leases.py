@@ -16,7 +16,7 @@ from tests.support.policy import keyed_client, make_account, make_plan, statuses
 
 def leasing(*rates):
     budget, process = Budget(identify(map(Counter, rates))), Leases()
-    process.call = lambda cost=1: io.run(process.hit(False, budget, ("xk",), cost, None))
+    process.call = lambda cost=1: io.run(process.hit(False, budget, ("xk",), cost, 0, None))
     return process
 
 

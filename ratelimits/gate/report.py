@@ -1,0 +1,63 @@
+"""Telling of a refusal: the tallies, the ban counter, the log and the signal."""
+
+import logging
+from typing import Any
+
+from django.http import HttpRequest
+
+from ratelimits import signals
+from ratelimits.conf import conf
+from ratelimits.engine import clock, io
+from ratelimits.gate.addresses import locate
+from ratelimits.gate.bans import bans
+from ratelimits.gate.refusals import Refusal
+from ratelimits.gate.visit import Visit
+from ratelimits.reporting.notices import notices
+from ratelimits.reporting.tallies import tallies
+
+logger = logging.getLogger("ratelimits.refusals")
+
+
+def report_refusal(
+    request: HttpRequest, visit: Visit, refusal: Refusal, response: Any
+) -> dict[str, Any] | None:
+    """Returns the signal's arguments, if anything listens to it."""
+    if response is not None:
+        response._has_been_logged = True  # or Django would write a line for each one of a flood
+    if not conf().ENABLED:
+        return None
+    caller, route = visit.caller or locate(request.META)[1], visit.route
+    label, terms, decision = (
+        route.label if route else "",
+        refusal.terms or visit.terms,
+        refusal.decision,
+    )
+    counter = decision.counter if refusal.terms and decision is not None else None
+    code = "failed_attempts" if refusal.for_failures else refusal.code
+    tallies().events.append(
+        (clock.now() * 1000, caller, label, terms, (), code, counter, 0, False, 0.0, visit.deciding)
+    )
+    may_ban = route is None or route.snapshot.controls.ban_after
+    if may_ban and refusal.status == 429 and caller.subject[0] == "i":
+        address = visit.address(request)
+        if address.number is not None:
+            bans().refused(address.subject)
+
+    first = notices().first((caller.subject, code))
+    if not (first or signals.refused.receivers):
+        return None
+    plan = terms.plan.slug if terms and terms.plan else None
+    facts = {"subject": caller.subject, "plan": plan, "endpoint": label}
+    if first:
+        limit = terms.label(counter) if terms and counter else None
+        line = facts | {"code": code, "limit": limit, "retry_after": refusal.retry_after}
+        text = " ".join(f"{name}={value!r}" for name, value in line.items())
+        logger.warning("refused %s", text, extra={"ratelimits": line})
+    return facts if signals.refused.receivers else None
+
+
+async def send_signal(
+    aio: bool, request: HttpRequest, refusal: Refusal, facts: dict[str, Any]
+) -> None:
+    send = signals.refused.send_robust
+    await io.blocking(aio, lambda: send(Refusal, request=request, refusal=refusal, **facts))
