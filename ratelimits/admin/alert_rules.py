@@ -64,7 +64,6 @@ class AlertRuleForm(ModelForm):
 class AlertRuleAdmin(ModelAdmin):
     form = AlertRuleForm
     list_display = ("name", "kind", "condition", "on_plans", "reaches", "enabled")
-    list_filter = ("kind", "enabled")
 
     class Media:
         css = {"all": ("ratelimits/alerts.css",)}
@@ -72,6 +71,12 @@ class AlertRuleAdmin(ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[AlertRule]:
         return super().get_queryset(request).prefetch_related("plans")
+
+    def formfield_for_dbfield(self, db_field: Any, request: Any, **kwargs: Any) -> Any:
+        field: Any = super().formfield_for_dbfield(db_field, request, **kwargs)
+        if db_field.name == "plans":  # the admin's pop-up cannot add to a list of checkboxes
+            field.widget.can_add_related = False
+        return field
 
     def get_fieldsets(self, request: HttpRequest, obj: AlertRule | None = None) -> Any:
         sections = [

@@ -44,7 +44,7 @@ def _snoozing(name: str, description: Any, length: timedelta) -> Any:
 
 @admin.register(Alert)
 class AlertAdmin(ActedOn):
-    list_display = ("title", "kind", "state", "opened_at", "handled_by", "delivery")
+    list_display = ("title", "state", "opened_at", "delivery")
     list_filter = ("state", "kind", "rule")
     search_fields = ("title",)
     actions = ("acknowledge", "snooze_hour", "snooze_day", "snooze_week", "resolve")
@@ -61,6 +61,8 @@ class AlertAdmin(ActedOn):
 
     @admin.display(description=_("delivery"))
     def delivery(self, alert: Alert) -> str:
+        if alert.news:
+            return str(_("Waiting for the next digest"))
         latest = {(d.channel, d.recipients): d for d in alert.deliveries.all()}
         states = {f"{d.get_channel_display()}: {d.get_state_display()}" for d in latest.values()}
         return ", ".join(sorted(states)) or str(_("Nobody was told"))

@@ -32,7 +32,7 @@ class ActedOn(ModelAdmin):
         return {}
 
     def log_action(self, request: Any, rows: Iterable[Any], description: object) -> None:
-        LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, str(description))  # type: ignore[arg-type]
+        LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, str(description))
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         if request.method != "POST":
@@ -60,7 +60,6 @@ def send_now(model_admin: ModelAdmin, request: HttpRequest, rows: QuerySet[Deliv
     """Send in this request, so that staff see at once how each message fared."""
     delivery.deliver(rows)
     for row in rows.order_by("channel")[:10]:
-        to = ", ".join(row.recipients.splitlines()) or row.get_channel_display()
         words, level = {
             Delivery.State.SENT.value: (_("Sent to %(to)s."), messages.SUCCESS),
             Delivery.State.FAILED.value: (_("Not sent to %(to)s. %(error)s"), messages.ERROR),
@@ -68,15 +67,23 @@ def send_now(model_admin: ModelAdmin, request: HttpRequest, rows: QuerySet[Deliv
             row.state,
             (_("Not sent to %(to)s yet; it will be retried. %(error)s"), messages.WARNING),
         )
-        model_admin.message_user(request, words % {"to": to, "error": row.error}, level)
+        model_admin.message_user(request, words % {"to": row.to, "error": row.error}, level)
 
 
 @admin.register(Delivery)
 class DeliveryAdmin(ActedOn):
-    list_display = ("title", "channel", "recipients", "state", "attempts", "created_at", "error")
+    list_display = ("title", "to", "outcome", "created_at")
     list_filter = ("state", "channel")
     search_fields = ("title", "recipients")
     actions = ("retry",)
+
+    @admin.display(description=_("to"))
+    def to(self, row: Delivery) -> str:
+        return row.to
+
+    @admin.display(description=_("state"), ordering="state")
+    def outcome(self, row: Delivery) -> str:
+        return ": ".join(filter(None, (row.get_state_display(), row.error)))
 
     @admin.action(description=_("Retry now"), permissions=["change"])
     def retry(self, request: HttpRequest, chosen: QuerySet[Delivery]) -> None:

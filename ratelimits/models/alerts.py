@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, validate_email
@@ -72,7 +72,11 @@ class AlertRule(Checked):
     kind = models.CharField(_("kind"), max_length=10, choices=Kind, default=Kind.CHRONIC)
     enabled = models.BooleanField(_("enabled"), default=True)
     plans = models.ManyToManyField(
-        Plan, "alert_rules", verbose_name=_("plans"), blank=True, help_text=_("None for all.")
+        Plan,
+        "alert_rules",
+        verbose_name=_("plans"),
+        blank=True,
+        help_text=_("Choose none to watch every plan."),
     )
     refusals = _number(_("refusals"), 100, 1, 10**9, _("At least this many."))
     active_minutes = _number(
@@ -83,7 +87,11 @@ class AlertRule(Checked):
         _("share refused (%)"), 25, 1, 100, _("A minute counts if this much of it was refused.")
     )
     quota_percent = _number(
-        _("warn at (%)"), 80, 1, 100, _("Of a daily or monthly quota. 100% is always told too.")
+        _("warn at (%)"),
+        80,
+        1,
+        100,
+        _("Of a daily or monthly quota. Another message follows at 100%."),
     )
     days_before = _number(_("days before"), 14, 1, 365, _("How long before a key in use expires."))
     cooldown_minutes = _number(
@@ -247,7 +255,7 @@ class Delivery(models.Model):
     due_at = models.DateTimeField(_("next attempt"), default=timezone.now)
     sent_at = models.DateTimeField(_("sent"), null=True, blank=True)
 
-    objects: ClassVar[OnPrimary["Delivery"]] = OnPrimary()
+    objects: ClassVar[OnPrimary[Self]] = OnPrimary()
 
     class Meta:
         verbose_name = _("delivery")
@@ -257,3 +265,7 @@ class Delivery(models.Model):
 
     def __str__(self) -> str:
         return f"{self.get_channel_display()}: {self.title}"
+
+    @property
+    def to(self) -> str:
+        return ", ".join(self.recipients.splitlines()) or self.get_channel_display()

@@ -2,8 +2,10 @@
 
 import logging
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import translation
 
 from ratelimits.models import Alert, Delivery
@@ -21,11 +23,12 @@ def evaluate() -> None:
         incidents.follow(detectors.findings(now), now)
     outage.end_if_abandoned()
     incidents.remind(Alert.objects.all(), now)
-    outbox.announce(Alert.objects.all(), now)
+    outbox.announce(outbox.unhurried(now), now)
     for problem in delivery.unheard():
         notices().log(logging.WARNING, "%s", problem)
-    for old in (
-        Alert.objects.filter(live=None, resolved_at__lt=now - KEPT),
-        Delivery.objects.filter(created_at__lt=now - KEPT),
-    ):
-        old.filter(pk__in=list(old.values_list("pk", flat=True)[:_PRUNED])).delete()
+    _prune(Alert.objects.filter(live=None, resolved_at__lt=now - KEPT))
+    _prune(Delivery.objects.filter(created_at__lt=now - KEPT))
+
+
+def _prune(old: QuerySet[Any]) -> None:
+    old.filter(pk__in=list(old.values_list("pk", flat=True)[:_PRUNED])).delete()

@@ -1,24 +1,25 @@
 """Turning news of alerts into deliveries: one message for each kind and set of recipients."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet, prefetch_related_objects
+from django.db.models import Count, QuerySet, prefetch_related_objects
 from django.utils import translation
 
 from ratelimits.conf import conf
 from ratelimits.models import Account, Alert, AlertRule, Delivery
-from ratelimits.models.alerts import read_emails
 from ratelimits.reporting import messages
 from ratelimits.reporting.messages import Message
 
 logger = logging.getLogger("ratelimits")
 Channel = Delivery.Channel
+_MOST_MESSAGES, _WITHIN = 3, timedelta(minutes=10)  # of one chronic rule
 
 
 class Audience(NamedTuple):
@@ -37,11 +38,22 @@ def audiences(rule: AlertRule | None) -> list[Audience]:
     """The staff whom a rule's alerts reach. With no rule, the default recipients."""
     rule = rule or AlertRule()
     found = []
-    if rule.send_email and (emails := read_emails(rule.emails) or default_emails()):
+    # Not validated again: a bad address from a fixture fails its own delivery, and no other.
+    emails = re.findall(r"[^\s,;]+", rule.emails) or default_emails()
+    if rule.send_email and emails:
         found.append(Audience(Channel.EMAIL, "\n".join(sorted(emails))))
     if rule.send_slack and conf().SLACK_SECRET_URL:
         found.append(Audience(Channel.SLACK))
     return found
+
+
+def unhurried(now: datetime) -> QuerySet[Alert]:
+    """All alerts but those of chronic rules that have said enough lately. Theirs gather into a
+    digest, so a stream of new addresses cannot make a message on every run."""
+    told = Alert.objects.filter(kind=Alert.Kind.CHRONIC, told_at__gt=now - _WITHIN)
+    runs = told.values_list("rule").annotate(Count("told_at", distinct=True)).order_by()
+    busy = [rule for rule, count in runs if rule and count >= _MOST_MESSAGES]
+    return Alert.objects.exclude(rule__in=busy)
 
 
 def announce(alerts: QuerySet[Alert], now: datetime) -> None:

@@ -107,6 +107,15 @@ def test_a_thousand_clients_make_one_digest_in_few_queries(acme, slack, mailoutb
         assert "/admin/ratelimits/alert/?kind__exact=chronic" in message
 
 
+def test_a_stream_of_clients_gathers_into_digests(acme, clock, mailoutbox):
+    for n in range(21):
+        refuse(f"i192.0.2.{n}")
+        run()
+        assert len(mailoutbox) == (4 if n == 20 else min(n + 1, 3))
+        clock.advance(30)
+    assert mailoutbox[3].subject.endswith("18 alerts")
+
+
 def test_figures_follow_the_incident_and_its_start_stays(acme, clock):
     refuse(acme.subject)
     run()

@@ -69,6 +69,13 @@ def test_a_refused_address_is_not_retried(chronic, smtp):
     assert "No such user" in problem
 
 
+def test_a_bad_address_from_a_fixture_stops_nothing_else(chronic, slack, smtp):
+    AlertRule.objects.update(emails="<@>")
+    run()
+    assert row("email").error
+    assert len(slack.messages) == 1
+
+
 def test_retries_end(chronic, clock, mail_to):
     mail_to(free_port())
     run()
