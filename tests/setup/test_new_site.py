@@ -1,0 +1,171 @@
+"""The README and docs/install.md, followed word for word in an empty project, on the wheel."""
+
+import re
+import zipfile
+
+import httpx
+import pytest
+
+from tests.support import docs
+from tests.support.servers import eventually, free_port, listening
+from tests.support.shell import Shell, need
+
+SETTINGS = docs.example("README", "Add it to a site")
+_, START, TRY = docs.examples("README", "sh", under="Add it to a site")
+
+UNUSUAL_SETTINGS = """
+INSTALLED_APPS += ["people", "rest_framework"]
+AUTH_USER_MODEL = "people.Person"
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+DATABASES["default"]["ATOMIC_REQUESTS"] = True
+MIDDLEWARE.insert(2, "django.middleware.locale.LocaleMiddleware")
+REST_FRAMEWORK["DEFAULT_AUTHENTICATION_CLASSES"] += [
+    "rest_framework_simplejwt.authentication.JWTAuthentication"
+]
+"""
+PERSON = """
+import uuid
+from django.contrib.auth.models import AbstractBaseUser, BaseUserManager, PermissionsMixin
+from django.db import models
+
+class Person(AbstractBaseUser, PermissionsMixin):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    email = models.EmailField(unique=True)
+    is_staff = models.BooleanField(default=False)
+    objects = BaseUserManager()
+    USERNAME_FIELD = "email"
+"""
+UNUSUAL_URLS = """
+from django.conf.urls.i18n import i18n_patterns
+from django.http import HttpResponse
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
+from rest_framework_simplejwt.views import TokenObtainPairView
+
+@api_view()
+def me(request):
+    return Response(str(request.user))
+
+urlpatterns += i18n_patterns(
+    path("api/me/", me),
+    path("api/token/", TokenObtainPairView.as_view()),
+    path("api/plain/", lambda request: HttpResponse()),
+)
+"""
+MAKE_PERSON = """
+from django.contrib.auth.hashers import make_password
+Person.objects.create(email="owner@example.com", password=make_password("right"), is_staff=True,
+                      is_superuser=True)
+"""
+
+
+@pytest.fixture
+def shell(tmp_path, wheel):
+    installed, folder = tmp_path / "installed", tmp_path / "site"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(installed)
+    folder.mkdir()
+    with Shell(folder, PYTHONPATH=installed) as shell:
+        where = "python -c 'import ratelimits; print(ratelimits.__file__)'"
+        assert str(installed) in shell.run(f"python -m django startproject mine .; {where}")
+        append(shell, "mine/settings.py", SETTINGS)
+        yield shell
+
+
+def append(shell, name, *texts):
+    file = shell.folder / name
+    file.parent.mkdir(exist_ok=True)
+    with file.open("a") as opened:
+        opened.write("\n".join(texts))
+
+
+def serve(shell):
+    """Run the README's commands, on a free port."""
+    port = free_port()
+    server = shell.start(f"{START.strip()} {port} --noreload")
+    eventually(lambda: listening(port) or server.poll() is not None, within=120)
+    assert server.poll() is None, server.log.read_text()
+    assert "ratelimits." not in server.log.read_text().replace("Applying ratelimits.", "")
+    return port
+
+
+def test_the_first_429_takes_ten_lines_of_settings(shell):
+    assert len(SETTINGS.splitlines()) <= 10
+    output = shell.run(TRY.replace("8000", str(serve(shell))))
+    assert output.startswith("200 200 200 200 200 429 ")
+    assert "HTTP/1.1 200 OK" in output
+    assert "RateLimit-Remaining: 49\n" in output
+
+
+def test_with_a_custom_user_atomic_requests_languages_and_jwt(shell, redis_server):
+    steps = ("Count in Redis", "Limit only the API", "History and alerts")
+    settings = "".join(docs.example("install", step) for step in steps)
+    settings = settings.replace("redis://127.0.0.1:6379/1", redis_server.url)
+    append(shell, "mine/settings.py", settings, UNUSUAL_SETTINGS, 'RATELIMITS["TIMEOUT"] = 5')
+    append(shell, "mine/urls.py", docs.example("install", "Usage and plans for clients"))
+    append(shell, "mine/urls.py", UNUSUAL_URLS)
+    append(shell, "people/models.py", PERSON)
+    append(shell, "make_person.py", MAKE_PERSON)
+    shell.run("python manage.py makemigrations people")
+    port = serve(shell)
+    key = shell.run(
+        'python manage.py shell -v 0 -c "$(cat make_person.py)"\n'
+        "python manage.py ratelimits_key issue acme --plan pro --user owner@example.com 2>/dev/null"
+    ).strip()
+
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client:
+        login = {"email": "owner@example.com", "password": "right"}
+        token = client.post("/de/api/token/", json=login).json()["access"]
+        for bearer in (key, token):
+            response = client.get("/de/api/me/", headers={"Authorization": f"Bearer {bearer}"})
+            assert response.json() == "owner@example.com"
+            assert "q=10000" in response.headers["RateLimit-Policy"]
+        assert 429 in [client.get("/de/api/plain/").status_code for _ in range(8)]
+        assert client.get("/limits/usage/", headers={"X-API-Key": key}).status_code == 200
+
+        client.get("/admin/login/")
+        form = {"username": login["email"], "password": "right", "next": "/admin/ratelimits/"}
+        form["csrfmiddlewaretoken"] = client.cookies["csrftoken"]
+        index = client.post("/admin/login/", data=form, follow_redirects=True)
+        pages = set(re.findall(r'href="(/admin/ratelimits/[\w/-]+)"', index.text))
+        assert "/admin/ratelimits/apikey/add/" in pages
+        answers = {page: client.get(page, follow_redirects=True).status_code for page in pages}
+        assert answers == dict.fromkeys(pages, 200)
+    assert redis_server.calls() > 0
+
+
+GERMAN = {
+    "Limit of %(limit)s exceeded.": "Grenze von %(limit)s erreicht.",
+    "Too many requests": "Zu viele Anfragen",
+}
+REFUSE_IN_GERMAN = """
+from django.http import HttpResponse
+from django.test import RequestFactory
+from django.utils import translation
+from ratelimits.decorators import rate_limit
+
+view = rate_limit("1/hour", per="ip")(lambda request: HttpResponse())
+for language, accept in [("en", "*/*"), ("en", "*/*"), ("de", "*/*"), ("de", "text/html")]:
+    with translation.override(language):
+        print(view(RequestFactory().get("/", headers={"Accept": accept})).content.decode())
+"""
+
+
+def test_makemessages_finds_our_text_and_a_refusal_shows_its_translation(shell):
+    need("xgettext", "msgfmt")
+    append(shell, "mine/settings.py", 'LOCALE_PATHS = [BASE_DIR / "locale"]')
+    assert "warning" not in shell.run(docs.example("install", "Translation", "sh")).lower()
+    catalog = shell.folder / "locale/de/LC_MESSAGES/django.po"
+    text = catalog.read_text()
+    assert 'msgid "billing day"' in text
+    for english, german in GERMAN.items():
+        text = text.replace(f'"{english}"\nmsgstr ""', f'"{english}"\nmsgstr "{german}"')
+    catalog.write_text(text)
+    append(shell, "refuse.py", REFUSE_IN_GERMAN)
+    output = shell.run(
+        "python manage.py compilemessages; python manage.py migrate -v 0\n"
+        'python manage.py shell -v 0 -c "$(cat refuse.py)"'
+    )
+    assert '"code":"rate_limit_exceeded","message":"Limit of 1 ' in output
+    assert '"code":"rate_limit_exceeded","message":"Grenze von 1 ' in output
+    assert "<h1>Zu viele Anfragen</h1>" in output
