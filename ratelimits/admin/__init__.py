@@ -1,15 +1,14 @@
 """The admin. Importing a module registers its pages."""
 
-from ratelimits.admin import accounts, alerts, bans, controls, keys, limits, overrides, plans, rules
-
-__all__ = [
-    "accounts",
-    "alerts",
-    "bans",
-    "controls",
-    "keys",
-    "limits",
-    "overrides",
-    "plans",
-    "rules",
-]
+from ratelimits.admin import (  # noqa: F401
+    accounts,
+    alerts,
+    bans,
+    controls,
+    insight,
+    keys,
+    limits,
+    overrides,
+    plans,
+    rules,
+)

@@ -43,7 +43,7 @@ class MemberInline(PicksUser, PolicyInline):
 @admin.register(Account)
 class AccountAdmin(PolicyAdmin):
     form = AccountForm
-    list_display = ("name", "slug", "plan", "key_count", "standing")
+    list_display = ("name", "support", "slug", "plan", "key_count", "standing")
     list_filter = ("plan", "suspended")
     list_select_related = ("plan",)
     search_fields = ("name", "slug", "contact_email")
@@ -58,6 +58,16 @@ class AccountAdmin(PolicyAdmin):
         keys = APIKey.objects.filter(account=OuterRef("pk")).order_by().values("account")
         count = Subquery(keys.annotate(count=Count("pk")).values("count"))
         return super().get_queryset(request).annotate(key_count=Coalesce(count, 0))
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        field: Any = super().formfield_for_dbfield(db_field, request, **kwargs)
+        if db_field.name == "plan":  # its cross would read as "take this account off the plan"
+            field.widget.can_delete_related = False
+        return field
+
+    @admin.display(description=_("support"))
+    def support(self, account: Account) -> str:
+        return self.link(_("Usage and refusals"), "client", account.subject)
 
     @admin.display(description=_("keys"))
     def key_count(self, account: Any) -> str:

@@ -17,7 +17,8 @@ class ScopesInput(forms.CharField):
     """Scopes are typed as words, not as the JSON that stores them."""
 
     def __init__(self, *, encoder: Any = None, decoder: Any = None, **options: Any) -> None:
-        super().__init__(**options | {"show_hidden_initial": False})
+        options["show_hidden_initial"] = False
+        super().__init__(**options)
 
     def prepare_value(self, value: Any) -> Any:
         return " ".join(value) if isinstance(value, list) else value

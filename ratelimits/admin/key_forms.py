@@ -29,7 +29,7 @@ class IssueForm(PolicyForm):
         showing = self.instance.form_id = self.cleaned_data.get("showing")
         if showing and (issued := APIKey.objects.filter(form_id=showing).first()):
             self.data = self.data.copy()  # type: ignore[attr-defined]
-            self.data["showing"] = uuid.uuid4()  # type: ignore[index]
+            self.data["showing"] = uuid.uuid4()
             message = _(
                 "This form has already issued the key %(key)s, whose secret cannot be shown again. "
                 "Save again only if you want a second key."

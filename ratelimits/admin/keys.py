@@ -163,7 +163,7 @@ class APIKeyAdmin(PicksUser, PolicyAdmin):
                     self.log_change(request, key, str(_("Rotated.")))
                     return self._show_secret(request, successor, secret)
             except ValidationError as error:
-                form.add_error(None, error.messages)  # type: ignore[arg-type]
+                form.add_error(None, error.messages)
         return self._page(request, "rotate", _("Rotate the key"), original=key, form=form)
 
     def revoke_view(self, request: HttpRequest, object_id: str) -> HttpResponse:

@@ -7,11 +7,12 @@ from django.contrib import admin
 from django.core.exceptions import ValidationError
 from django.forms.models import BaseInlineFormSet
 from django.http import HttpRequest
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.admin import affordability
 from ratelimits.admin.base import PolicyAdmin, PolicyInline
+from ratelimits.admin.insight import peaks
 from ratelimits.models import Limit
 
 _FIELDS = ("rate", "burst", "meter", "per", "algorithm", "max_delay", "shadow")
@@ -19,7 +20,7 @@ _FIELDS = ("rate", "burst", "meter", "per", "algorithm", "max_delay", "shadow")
 
 def listed(limits: Iterable[tuple[Limit, object]]) -> str:
     """For a cell of a changelist: each limit, beside the plan or endpoint that narrows it."""
-    rows = ((limit, where or "") for limit, where in limits)
+    rows = ((limit, f"({where})" if where else "") for limit, where in limits)
     return format_html_join("", '<div>{} <span class="quiet">{}</span></div>', rows) or "—"
 
 
@@ -67,8 +68,23 @@ class LimitInline(PolicyInline):
         return super().formfield_for_dbfield(db_field, request, **kwargs)
 
 
+class PlanLimitFormSet(LimitFormSet):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        found = peaks(self.instance) if self.instance.pk else {}
+        for limit in self.get_queryset():
+            limit.peak_use = found.get(limit.pk)
+
+
 class PlanLimitInline(LimitInline):
-    fields = (*_FIELDS, "endpoint")
+    formset = PlanLimitFormSet
+    fields = (*_FIELDS, "endpoint", "peak_use")
+    readonly_fields = ("peak_use",)
+
+    @admin.display(description=_("peak use"))
+    def peak_use(self, limit: Limit) -> str:
+        found = getattr(limit, "peak_use", None)
+        return format_html("<span>{} {}</span>", _("Clients' peak use:"), found) if found else ""
 
 
 class EndpointLimitInline(LimitInline):

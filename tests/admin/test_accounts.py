@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import User
+from django.urls import reverse
 from django.utils import timezone
 
 from ratelimits.admin.accounts import MEMBERS_INLINE
@@ -133,3 +134,11 @@ def test_deleting_an_account_stops_its_keys_and_records_who_did_it(admin_client,
     assert statuses(client, 1) == [401]
     deleted = Change.objects.filter(action="deleted").values_list("kind", "author")
     assert set(deleted) == {("account", "admin"), ("apikey", "admin")}
+
+
+def test_the_list_and_the_form_link_to_the_support_page(acme):
+    support, link = staff("view_account"), reverse("admin:ratelimits_client", args=[acme.subject])
+
+    for page in ("", f"{acme.pk}/change/"):
+        assert f'href="{link}"' in support.get(f"{ADMIN}/account/{page}").text
+    assert support.get(link).status_code == 200

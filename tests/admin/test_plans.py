@@ -4,9 +4,11 @@ from django.contrib import admin
 from django.http import HttpResponse
 from django.urls import include, path, re_path
 
+from ratelimits.admin.insight import peaks
 from ratelimits.decorators import cost
 from ratelimits.gate.site_urls import site_urls
 from ratelimits.models import Change, Endpoint, Limit, Plan
+from ratelimits.reporting import periodic
 from tests.admin.pages import ADMIN, errors, submit, told
 from tests.support.policy import keyed_client, make_plan, statuses
 
@@ -216,3 +218,16 @@ def test_an_endpoint_that_matches_nothing_is_saved_and_flagged(admin_client):
     page = submit(admin_client, "endpoint/add/", match="lokup")
     assert "“lokup” matches none of this site's URLs" in told(page)
     assert page.text.count("Matches no URL") == 1
+
+
+def test_clients_peak_use_is_shown_beside_each_limit(admin_client, acme):
+    page = f"{ADMIN}/plan/{acme.plan_id}/change/"
+    assert "p95" not in admin_client.get(page).text
+    statuses(keyed_client(acme), 1)
+    periodic.run()
+
+    rows = admin_client.get(page).text.split('<tr class="form-row has_original"')[1:]
+
+    for row, limit in zip(rows, acme.plan.limits.all(), strict=True):
+        assert str(limit) in row
+        assert peaks(acme.plan)[limit.pk] in row

@@ -41,7 +41,7 @@ def expiry(text: str) -> datetime | None:
         ) from None
     if when <= timezone.now():
         raise ArgumentTypeError("that is not in the future, so the key would never work")
-    return when  # type: ignore[no-any-return]
+    return when
 
 
 class Command(BaseCommand):
@@ -144,7 +144,7 @@ class Command(BaseCommand):
         importer = Importer(options["model"], into, options["account_field"], options["user_field"])
         rows = importer.run()
         transaction.set_rollback(options["dry_run"], database())
-        ending = "\nThis was a dry run, so nothing was saved." * options["dry_run"]
+        ending = "\nThis was a dry run, so nothing was saved." if options["dry_run"] else ""
         return table(("KEY", "NAME", "ACCOUNT", "RESULT"), rows) + ending
 
 
