@@ -12,6 +12,7 @@ from django.utils.translation import ngettext
 
 from ratelimits.admin.alert_rules import AlertRuleAdmin
 from ratelimits.admin.deliveries import ActedOn, DeliveryAdmin
+from ratelimits.admin.insight.access import client_url
 from ratelimits.models import Alert, Delivery
 from ratelimits.reporting import incidents
 from ratelimits.reporting.messages import facts
@@ -77,4 +78,6 @@ class AlertAdmin(ActedOn):
         return list(self.actions[row.state == Alert.State.ACKNOWLEDGED :])
 
     def page(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
-        return {"facts": facts(row), "deliveries": row.deliveries.all()}
+        request.current_app = self.admin_site.name
+        history_url = client_url(request, row.subject)
+        return {"facts": facts(row), "deliveries": row.deliveries.all(), "history_url": history_url}

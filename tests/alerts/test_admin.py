@@ -1,5 +1,6 @@
 """Alerts, deliveries and rules as staff meet them."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -50,6 +51,12 @@ def test_handling_an_alert(admin_client, alert, url, action, state, hours):
     assert (alert.state, alert.handled_by) == (state, "admin")
     assert alert.snoozed_until == (hours and now() + timedelta(hours=hours))
     assert LogEntry.objects.get().get_edited_object() == alert
+
+
+def test_an_alert_leads_to_its_clients_history(admin_client, alert, acme):
+    page = admin_client.get(f"{ALERTS}{alert.pk}/change/").text
+    url = re.search(r'href="([^"]+)">Usage and refusals', page)[1]
+    assert acme.name in admin_client.get(url).text
 
 
 def test_a_resolved_alert_cannot_be_snoozed(admin_client, alert):

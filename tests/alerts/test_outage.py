@@ -1,7 +1,10 @@
 """One alert when Redis fails and one when it is back, whatever the processes do."""
 
+from unittest.mock import Mock
+
 import pytest
 import requests
+from django.db import OperationalError
 
 from ratelimits.engine.store import store
 from ratelimits.models import Alert, AlertRule
@@ -130,6 +133,15 @@ def test_a_rule_chooses_recipients_and_reminders(fleet, slack, mailoutbox):
     fleet.wait(600)
     assert [message.to for message in mailoutbox] == [["oncall@example.com"]] * 2
     assert not slack.calls
+
+
+def test_the_thread_logs_that_sql_is_down_too_and_keeps_no_connection(fleet, monkeypatch, caplog):
+    monkeypatch.setattr(outage, "report", Mock(side_effect=OperationalError))
+    monkeypatch.setattr(outage, "connections", Mock())
+    fleet.down()
+    fleet.watches[0]._in_background()
+    assert "since SQL fails too (OperationalError)" in caplog.text
+    outage.connections.close_all.assert_called_once()
 
 
 def test_two_gunicorn_workers_and_no_celery(tmp_path, own_redis):
