@@ -8,7 +8,7 @@ class RateLimitsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from ratelimits import checks  # noqa: F401 (registers them)
+        from ratelimits import caching, checks  # noqa: F401 (importing registers the checks)
         from ratelimits.engine.store import Store
         from ratelimits.gate import hooks
         from ratelimits.policy import audit
@@ -16,4 +16,9 @@ class RateLimitsConfig(AppConfig):
 
         audit.connect()
         hooks.install()
+        caching.install()
         Store.on_outage = outage.watch
+        if self.apps.is_installed("drf_spectacular"):
+            from ratelimits.drf import schema
+
+            schema.install()

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.http import HttpRequest
+from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.permissions import BasePermission
@@ -15,6 +16,7 @@ from ratelimits.drf.bridge import raised, refusal_in, reshape
 from ratelimits.engine import io
 from ratelimits.gate import keys
 from ratelimits.gate.flow import admit, authenticate
+from ratelimits.gate.refusals import missing_scopes
 from ratelimits.gate.settle import finish
 from ratelimits.gate.visit import Visit, visit_of
 from ratelimits.models.base import read_scopes
@@ -77,7 +79,7 @@ class HasAPIKey(BasePermission):
 def HasScopes(*scopes: str | Iterable[str]) -> type[HasAPIKey]:
     """`permission_classes = [HasScopes("reports:write")]`: a valid key with all of these."""
     required = frozenset(scope for given in scopes for scope in read_scopes(given))
-    message = f"This needs an API key with the scopes: {', '.join(sorted(required))}."
+    message = lazy(lambda: missing_scopes(required, True).message, str)()
     return type("HasScopes", (HasAPIKey,), {"scopes": required, "message": message})
 
 

@@ -50,6 +50,15 @@ _IN_WORDS = {
     "month": (gettext_lazy("%(amount)s a month"), gettext_lazy("%(amount)s every %(n)d months")),
     "year": (gettext_lazy("%(amount)s a year"), gettext_lazy("%(amount)s every %(n)d years")),
 }
+_WINDOWS = {
+    "second": (gettext_lazy("second"), gettext_lazy("%(n)d seconds")),
+    "minute": (gettext_lazy("minute"), gettext_lazy("%(n)d minutes")),
+    "hour": (gettext_lazy("hour"), gettext_lazy("%(n)d hours")),
+    "day": (gettext_lazy("day"), gettext_lazy("%(n)d days")),
+    "week": (gettext_lazy("week"), gettext_lazy("%(n)d weeks")),
+    "month": (gettext_lazy("month"), gettext_lazy("%(n)d months")),
+    "year": (gettext_lazy("year"), gettext_lazy("%(n)d years")),
+}
 _SCALES = {"": 1, "k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6}
 _SCALES |= {"b": 10**9, "bn": 10**9, "billion": 10**9}
 _RATE = re.compile(
@@ -112,6 +121,12 @@ class Rate:
             return "concurrent"
         count, unit = self.span
         return unit if count == 1 else f"{count} {unit}s"
+
+    @property
+    def window_in_words(self) -> str:
+        """`window`, in the active language."""
+        count, unit = self.span
+        return _WINDOWS[unit][count > 1] % {"n": count}
 
     def __str__(self) -> str:
         return f"{self.amount}{'/' if self.period else ' '}{self.window}"

@@ -8,7 +8,7 @@ from ratelimits.conf import conf
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
-from ratelimits.engine.rates import InvalidRate, Rate
+from ratelimits.engine.rates import Algorithm, InvalidRate, Rate
 from ratelimits.engine.store import store
 from ratelimits.gate import refusals
 from ratelimits.gate.refusals import Refusal
@@ -73,11 +73,11 @@ def check_rules(
 
 @functools.lru_cache(maxsize=64)
 def guard(*counters: tuple[str, int, str]) -> Budget:
-    """A budget of (rate, per, group), leaving out the rates that staff have cleared."""
+    """An exact budget of (rate, per, group), leaving out the rates that staff have cleared."""
     usable = []
     for text, per, group in counters:
         try:
-            usable.append(Counter(Rate.parse(text), per, group))
+            usable.append(Counter(Rate.parse(text, algorithm=Algorithm.SLIDING_LOG), per, group))
         except InvalidRate:
             continue
     return Budget(identify(usable))

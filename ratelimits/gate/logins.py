@@ -6,7 +6,7 @@ attempts still being checked, and waits for those instead of being refused.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from django.views.decorators.debug import sensitive_variables
 
 from ratelimits.conf import conf
 from ratelimits.engine import io
-from ratelimits.engine.budget import CHARGE, HIT, PEEK, Budget
+from ratelimits.engine.budget import CHARGE, HIT, PEEK, Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
 from ratelimits.gate import captcha, names, refusals
@@ -70,39 +70,36 @@ class Attempt:
         elif address.number is not None and check_rules(snapshot, request, visit, None) is not True:
             pers.append(ADDRESS)
         self._subjects = subjects = (address.subject, f"n{self._name}", f"d{browser}")
-        self._tried = tried = budget(snapshot.controls, TRIED, *pers)
-        self._failed = failed = budget(snapshot.controls, FAILED, *pers)
-        if not tried.counters:
+        self._tried = budget(snapshot.controls, TRIED, *pers)
+        self._failed = budget(snapshot.controls, FAILED, *pers)
+        if not self._tried.counters or (decision := await self._take_turn(aio)):
             return
-
-        counting = store()
-        for _ in range(_POLLS):
-            decision = await counting.run(aio, tried, subjects, HIT, 1, on_outage="local")
-            known = counting.refusals.standing(failed, subjects, 1) if decision.degraded else None
-            if known is not None:
-                if decision.allowed:
-                    await counting.refund(aio, tried, subjects, 1, decision)
-                decision = known
-                break
-            if decision.allowed:
-                self._paid = decision
-                return
-            settled = await counting.run(aio, failed, subjects, PEEK, 1)
-            if not settled.allowed:
-                decision = max(decision, settled, key=lambda d: d.retry_after or 0)
-                counting.refusals.remember(failed, subjects, 1, settled)
-                break
-            await io.sleep(aio, _POLL)
-
         if await captcha.solved(aio, request, address):
             return
-        if decision.counter and decision.counter.per in (ADDRESS, NAME):
-            by_name = decision.counter.per == NAME
-            label = str(self._given)[:200] if by_name else None
-            bans().lockout(subjects[decision.counter.per], label, decision.retry_after or 0)
+        if (counter := decision.counter) and not browser:
+            label = str(self._given)[:200] if counter.per == NAME else None
+            bans().lockout(subjects[counter.per], label, decision.retry_after or 0)
         visit.failure_counted = True
         visit.refusal = refusals.too_many_failures(decision, captcha=bool(conf().CAPTCHA))
         raise PermissionDenied
+
+    async def _take_turn(self, aio: bool) -> Decision:
+        counting, subjects = store(), self._subjects
+        for _ in range(_POLLS):
+            decision = await counting.run(aio, self._tried, subjects, HIT, 1, on_outage="local")
+            if decision.degraded and (known := self._known_lockout()) is not None:
+                if decision.allowed:
+                    await counting.refund(aio, self._tried, subjects, 1, decision)
+                return known
+            if decision.allowed:
+                self._paid = decision
+                break
+            settled = await counting.run(aio, self._failed, subjects, PEEK, 1)
+            if not settled.allowed:
+                self._remember_lockout(settled)
+                return max(settled, decision, key=lambda refusal: refusal.retry_after or 0)
+            await io.sleep(aio, _POLL)
+        return decision
 
     async def end(self, aio: bool, succeeded: bool | None) -> None:
         """None if the check broke down, which is nobody's failure."""
@@ -113,12 +110,30 @@ class Attempt:
             return
         if succeeded is False:
             self._visit.failure_counted = True
-            counting = store()
-            left = await counting.run(aio, self._failed, self._subjects, CHARGE, 1)
-            if not left.remaining and not left.degraded:
-                counting.refusals.remember(self._failed, self._subjects, 1, left)
+            left = await store().run(aio, self._failed, self._subjects, CHARGE, 1)
+            if not left.remaining:
+                self._remember_lockout(left)
         else:
             await store().refund(aio, self._tried, self._subjects, 1, paid)
+
+    # So that a lockout holds through a Redis outage. Each is kept under the subject that is locked
+    # out, whatever the attempt's other subjects were.
+
+    def _parts(self) -> Iterator[tuple[Budget, Subjects]]:
+        for part in self._failed.parts:
+            yield (
+                part,
+                tuple(s if per == part.first else "" for per, s in enumerate(self._subjects)),
+            )
+
+    def _remember_lockout(self, decision: Decision) -> None:
+        for part, subjects in self._parts():
+            if decision.counter in part.counters and not decision.degraded:
+                store().refusals.remember(part, subjects, 1, decision)
+
+    def _known_lockout(self) -> Decision | None:
+        known = (store().refusals.standing(*part, 1) for part in self._parts())
+        return next((decision for decision in known if decision is not None), None)
 
 
 class Guarded:

@@ -52,7 +52,7 @@ def of_decision(decision: Decision, cost: int, terms: Terms | None = None) -> Re
 def _words(
     amount: int, period: int, months: int, requests: bool, _language: str
 ) -> tuple[str, str]:
-    window = Rate(amount, period, Algorithm.FIXED_WINDOW, None, months).window
+    window = Rate(amount, period, Algorithm.FIXED_WINDOW, None, months).window_in_words
     if not period:
         limit = _("%(amount)d concurrent requests")
     else:

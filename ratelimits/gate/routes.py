@@ -121,7 +121,7 @@ def route_of(
 
 
 def _where(snapshot: Snapshot, request: HttpRequest, view: Any) -> Any:
-    """Whether a plan applies at this path and, with it, the endpoint that the path matches if any."""
+    """Whether a plan applies at this path; in a pair with the path's endpoint, if it has one."""
     path = bare = request.path_info
     language = request.__dict__.get("LANGUAGE_CODE")
     if language and path.startswith(f"/{language}/"):  # i18n_patterns
@@ -131,6 +131,8 @@ def _where(snapshot: Snapshot, request: HttpRequest, view: Any) -> Any:
         (path.startswith(site.planned) or bare.startswith(site.planned))
         and not request.path.startswith(site.files)
     )
+    if not planned and request.resolver_match:  # a cached page of a view that has the throttle
+        planned = has_throttle(request.resolver_match.func)
     if not snapshot.endpoints.has_paths:
         return planned
     method = _METHODS.get(request.method, _OTHER)

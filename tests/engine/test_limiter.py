@@ -258,3 +258,9 @@ def test_the_in_process_host_expires_keys_and_is_bounded(clock):
     assert counting.local.command("GET", "key") == b"value"
     clock.advance(1.1)
     assert counting.local.command("GET", "key") is None
+
+
+def test_two_algorithms_that_claim_one_counter_cannot_make_the_script_loop(host):
+    rates = (Rate.parse("5/minute", algorithm=name) for name in ("fixed_window", "token_bucket"))
+    budget = Budget(Counter(rate, id=1) for rate in rates)
+    assert all(io.run(store().run(False, budget, ("k",), HIT, 1)) for _ in range(2))
