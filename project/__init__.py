@@ -1,0 +1,1 @@
+"""The demo site: a small time zone API with plans, keys and alerts. Run it with `make demo`."""
