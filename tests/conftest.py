@@ -20,7 +20,10 @@ def pytest_report_header():
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("TEST_POSTGRES_PORT"):  # `make test-postgres` runs these
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("postgres")])
+        items[:] = [item for item in items if not item.get_closest_marker("postgres")]
     for item in items:
         if _uses_test_database(item) and not _starts_a_site(item):
             item.add_marker("database")
