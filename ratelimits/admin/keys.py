@@ -113,7 +113,9 @@ class APIKeyAdmin(PicksUser, PolicyAdmin):
 
     def _page(self, request: HttpRequest, name: str, title: object, **context: Any) -> HttpResponse:
         request.current_app = self.admin_site.name
+        context.setdefault("original", title)  # the last breadcrumb
         context |= {"title": title, "opts": self.opts, "media": self.media}
+        context["has_view_permission"] = self.has_view_permission(request)
         context |= self.admin_site.each_context(request)
         return render(request, f"admin/ratelimits/apikey/{name}.html", context)
 

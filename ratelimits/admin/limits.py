@@ -1,5 +1,6 @@
 """Limits: on their own pages, and inline on a plan's or an endpoint's."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -71,9 +72,9 @@ class LimitInline(PolicyInline):
 class PlanLimitFormSet(LimitFormSet):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        found = peaks(self.instance) if self.instance.pk else {}
+        read_once = functools.cache(functools.partial(peaks, self.instance))  # only if shown
         for limit in self.get_queryset():
-            limit.peak_use = found.get(limit.pk)
+            limit.read_peaks = read_once
 
 
 class PlanLimitInline(LimitInline):
@@ -83,7 +84,7 @@ class PlanLimitInline(LimitInline):
 
     @admin.display(description=_("peak use"))
     def peak_use(self, limit: Limit) -> str:
-        found = getattr(limit, "peak_use", None)
+        found = getattr(limit, "read_peaks", dict)().get(limit.pk)
         return format_html("<span>{} {}</span>", _("Clients' peak use:"), found) if found else ""
 
 

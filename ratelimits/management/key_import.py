@@ -36,7 +36,6 @@ class Importer:
                 raise CommandError(f"{label} has no field {name!r}. It has: {', '.join(fields)}.")
         if user_field and fields[user_field].related_model is not get_user_model():
             raise CommandError(f"{label}.{user_field} is not a foreign key to the user model.")
-        self._related = [n for n in (account_field, user_field) if n and fields[n].is_relation]
         generator = getattr(getattr(model, "objects", None), "key_generator", None)
         self._secret_length = getattr(generator, "secret_key_length", 32)
 
@@ -45,7 +44,7 @@ class Importer:
         known = APIKey.objects.exclude(imported_hash="").select_related("account")
         imported = {(key.hint, key.created_at): key for key in known}
         report = []
-        for old in self._model._base_manager.select_related(*self._related).order_by("created"):
+        for old in self._model._base_manager.order_by("created"):
             key, result = imported.get((old.prefix, old.created)), "already imported"
             if key is None:
                 key, result = self._copy(old), "imported"

@@ -56,12 +56,11 @@ def _record_row(row: Any, action: str, details: str = "", raw: bool = False) -> 
     if isinstance(row, models.Ban) and row.kind != row.Kind.BAN:
         return
     is_account, is_plan = isinstance(row, models.Account), isinstance(row, models.Plan)
-    place = f" [{_text(row, 'place')}]" if isinstance(row, models.Limit) else ""
     change = _change(
         row._meta.model_name,
         row.user_id if isinstance(row, models.Membership) else row.pk,
         action,
-        f"{row._meta.verbose_name} {_text(row)}{place}{details}",
+        _title(row) + details,
         account_id=row.pk if is_account else getattr(row, "account_id", None),
         plan_id=row.pk if is_plan else None if is_account else getattr(row, "plan_id", None),
     )
@@ -70,6 +69,15 @@ def _record_row(row: Any, action: str, details: str = "", raw: bool = False) -> 
         transaction.on_commit(partial(_save, change), database())
     else:
         _save(change)
+
+
+def _title(row: Any) -> str:
+    if isinstance(row, models.Controls):
+        return str(row)
+    title = f"{row._meta.verbose_name} {_text(row)}"
+    if isinstance(row, models.Limit):
+        return f"{title} [{_text(row, 'place')}]"
+    return f"{title} [{_text(row, 'account')}]" if getattr(row, "account_id", None) else title
 
 
 def _text(row: Any, field: str | None = None) -> str:

@@ -127,7 +127,7 @@ def test_every_list_shows_failing_findings_and_incident_switches(admin_client):
     names = [m._meta.model_name for m in admin.site._registry if m._meta.app_label == "ratelimits"]
     told(submit(admin_client, "controls/", scale_percent=50, shadow_all="on"))
 
-    for url in (f"{ADMIN}/", *(f"{ADMIN}/{name}/" for name in names if name != "traffic")):
+    for url in (f"{ADMIN}/", *(f"{ADMIN}/{name}/" for name in names)):
         shown = warnings_on(admin_client, url)
         for text in ("no plans", "never run", "scaled to 50%", "Shadow mode is on"):
             assert text in shown, url

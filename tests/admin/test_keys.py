@@ -31,7 +31,10 @@ def works(secret):
 def everything_stored():
     with connection.cursor() as cursor:
         tables = connection.introspection.table_names()
-        rows = [cursor.execute(f'SELECT * FROM "{t}"') and cursor.fetchall() for t in tables]
+        rows = []
+        for table in tables:
+            cursor.execute(f"SELECT * FROM {connection.ops.quote_name(table)}")
+            rows += cursor.fetchall()
     return f"{rows} {[session.get_decoded() for session in Session.objects.all()]}"
 
 

@@ -107,7 +107,7 @@ class Command(BaseCommand):
             raise CommandError(f"{slug} is on the plan {account.plan.slug}. Leave out --plan.")
         key, secret = APIKey.objects.issue(
             account=account,
-            user=options["user"] and _user(options["user"]),
+            user=None if options["user"] is None else _user(options["user"]),
             expires_at=options["expires"],
             **{name: options[name] for name in ("name", "scopes", "networks")},
         )
