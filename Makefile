@@ -7,6 +7,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: help demo test test-postgres lint bench
+.NOTPARALLEL:
 
 help:
 	@echo 'make demo           serve the demo site on 127.0.0.1 (takes PORT and REDIS_URL)'

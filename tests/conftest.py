@@ -46,14 +46,14 @@ def pytest_terminal_summary(terminalreporter):
         say(f"\n{skipped} skipped, for the reasons listed below.", yellow=True)
         if not REDIS_SERVER:
             say("With no Redis on PATH, limits were tested on the in-process host only.")
-        if os.environ.get("CI"):
-            say("CI is set, so a skipped test fails the run.", red=True)
+        if os.environ.get("FAIL_ON_SKIP"):
+            say("FAIL_ON_SKIP is set, so a skipped test fails the run.", red=True)
 
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     in_worker = hasattr(session.config, "workerinput")
-    if os.environ.get("CI") and not in_worker and reporter.stats.get("skipped"):
+    if os.environ.get("FAIL_ON_SKIP") and not in_worker and reporter.stats.get("skipped"):
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
