@@ -67,6 +67,12 @@ def site(pinned: bool = True, via: Any = None) -> Iterator[tuple[RedisServer, st
                 "DEFAULT_AUTHENTICATION_CLASSES": [],
                 "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
             },
+            LOGGING={  # written as usual, but not to the terminal
+                "version": 1,
+                "disable_existing_loggers": False,
+                "handlers": {"null": {"class": "logging.NullHandler"}},
+                "root": {"handlers": ["null"]},
+            },
             RATELIMIT_BACKEND="redis",
             RATELIMIT_REDIS={"host": "127.0.0.1", "port": port},
         )
@@ -125,13 +131,13 @@ def wsgi(
     handler, turn = _handler(WSGIHandler, view, middleware), 0
     base = {"REQUEST_METHOD": "GET", "PATH_INFO": "/api/", "SERVER_NAME": "localhost"}
     base |= {"SERVER_PORT": "80", "REMOTE_ADDR": "198.18.0.1", "wsgi.url_scheme": "http"}
-    environs = [{**base, **client, "wsgi.input": io.BytesIO()} for client in clients]
+    base |= {"wsgi.input": io.BytesIO()}
 
     def run(count: int) -> Counter[Any]:
         nonlocal turn
         statuses = []
         for number in range(turn, turn + count):
-            response = handler(dict(environs[number % len(environs)]), lambda *_: None)
+            response = handler(base | clients[number % len(clients)], lambda *_: None)
             response.close()
             statuses.append(response.status_code)
         turn += count

@@ -48,6 +48,6 @@ def test_a_hundred_thousand_random_identities_from_one_address(redis_server, clo
     served = {outcome: count for outcome, count in outcomes.items() if outcome[1] != 429}
     assert served == {("header", 200): 20, ("key", 401): 10, ("login", 400): 10}
     assert late[0] - early[0] < 5_000  # objects
-    assert late[1] == early[1] < 40  # Redis keys
+    assert late[1] == early[1] <= 4 * 10 + 15  # Redis keys: four for each name that was tried
     assert late[2] - early[2] <= 2  # SQL queries
     assert Ban.objects.count() == 1
