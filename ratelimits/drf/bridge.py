@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from rest_framework import exceptions
 
+from ratelimits.engine import io
 from ratelimits.engine.decision import Decision
 from ratelimits.gate.answers import answer, body
 from ratelimits.gate.refusals import Refusal
@@ -55,14 +56,28 @@ async def reshape(
     """Give a refusal its usual body, unless the site's own exception handler has shaped it."""
     if hasattr(response, "refusal"):
         return response  # type: ignore[no-any-return]
-    data: Any = getattr(response, "data", None)
     handled = getattr(response, "exception", False) and refusal.raised
-    if not handled or (refusal_in(response) and len(data) == 1):
-        return await answer(aio, request, refusal)
-    if refusal_in(response) and isinstance(extra := body(request, refusal), dict):
-        response.data = extra | data
+    has_detail = refusal_in(response) is not None and response.status_code == refusal.status
+    if not handled or (has_detail and len(response.data) == 1):
+        usual = await answer(aio, request, refusal)
+        for name, value in response.items():
+            if name.lower().startswith("access-control-") or (
+                handled and not name.lower().startswith("content-")
+            ):
+                usual[name] = value
+        return usual
+    if has_detail and isinstance(extra := await body(aio, request, refusal), dict):
+        response.data = extra | response.data
+        if response.is_rendered:
+            await io.blocking(aio, _render_again, response)
     response.refusal = refusal
     return response  # type: ignore[no-any-return]
+
+
+def _render_again(response: Any) -> None:
+    response.content = response.rendered_content
+    if "Content-Length" in response:
+        response["Content-Length"] = len(response.content)
 
 
 def as_seen(request: HttpRequest, view: Any) -> Any:

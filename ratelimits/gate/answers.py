@@ -1,8 +1,10 @@
 """The response to a refused request: JSON, or a page for a browser."""
 
 import functools
+from inspect import iscoroutinefunction
 from typing import Any
 
+from asgiref.sync import async_to_sync
 from django.core.serializers.json import DjangoJSONEncoder
 from django.http import HttpRequest, HttpResponse
 from django.template import TemplateDoesNotExist, loader
@@ -11,6 +13,7 @@ from django.utils.module_loading import import_string
 from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.gate import captcha
+from ratelimits.gate.identity import call_site
 from ratelimits.gate.refusals import Refusal
 
 _encode = DjangoJSONEncoder(separators=(",", ":")).encode
@@ -25,20 +28,28 @@ def _standard_json(code: str, message: str, retry_after: int | None) -> bytes:
     return _encode(standard_body(code, message, retry_after)).encode()
 
 
-def body(request: HttpRequest, refusal: Refusal) -> Any:
+async def body(aio: bool, request: HttpRequest, refusal: Refusal) -> Any:
+    """REFUSAL_BODY's, or else the standard one: a fault in that function must not cause a 500."""
     if path := conf().REFUSAL_BODY:
-        return import_string(path)(request, refusal)
+        own = import_string(path)
+
+        @functools.wraps(own)
+        def checked(request: HttpRequest) -> Any:
+            data = (async_to_sync(own) if iscoroutinefunction(own) else own)(request, refusal)
+            _encode(data)
+            return data
+
+        if (data := await call_site(aio, checked, request)) is not None:
+            return data
     return standard_body(refusal.code, refusal.message, refusal.retry_after)
 
 
 async def answer(aio: bool, request: HttpRequest, refusal: Refusal) -> HttpResponse:
     """`settle.finish` adds the headers."""
-    accept = request.META.get("HTTP_ACCEPT", "")
-    html = "text/html" in accept and "json" not in accept.partition("text/html")[0]
-    response: Any = await io.blocking(aio, _page, request, refusal) if html else None
+    response: Any = await io.blocking(aio, _page, request, refusal) if wants_page(request) else None
     if response is None:
         if conf().REFUSAL_BODY:
-            data = await io.blocking(aio, body, request, refusal)
+            data = await body(aio, request, refusal)
             content = _encode(data).encode()
         else:
             data = standard_body(refusal.code, refusal.message, refusal.retry_after)
@@ -47,6 +58,12 @@ async def answer(aio: bool, request: HttpRequest, refusal: Refusal) -> HttpRespo
         response.data = data  # as on DRF's responses
     response.refusal = refusal
     return response  # type: ignore[no-any-return]
+
+
+def wants_page(request: HttpRequest) -> bool:
+    """Whether it asks for HTML ahead of JSON, as a browser does."""
+    accept: str = request.META.get("HTTP_ACCEPT", "")
+    return "text/html" in accept and "json" not in accept.partition("text/html")[0]
 
 
 def _page(request: HttpRequest, refusal: Refusal) -> HttpResponse | None:

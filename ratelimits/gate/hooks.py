@@ -1,4 +1,4 @@
-"""The three places where Django and django-cors-headers offer no hook, so a function is wrapped."""
+"""Where Django and django-cors-headers offer no hook, a function is wrapped."""
 
 import functools
 from collections.abc import Iterable
@@ -6,25 +6,24 @@ from importlib.util import find_spec
 from typing import Any
 
 from django.contrib import auth
-from django.middleware.cache import UpdateCacheMiddleware
 from django.utils.module_loading import import_string
 from django.views.decorators.debug import sensitive_variables
 
 from ratelimits.gate import headers
 from ratelimits.gate.logins import Attempt, Guarded
-from ratelimits.gate.visit import Visit, current_request, plain, visit_of
+from ratelimits.gate.visit import Visit, current_request, visit_of
 
 CORS_MIDDLEWARE = "corsheaders.middleware.CorsMiddleware"
 
 
 def install() -> None:
-    _wrap(auth, "_get_compatible_backends", _guard_backends)
-    _wrap(UpdateCacheMiddleware, "process_response", _cache_for_each_key)
+    wrap(auth, "_get_compatible_backends", _guard_backends)
     if find_spec("corsheaders"):
-        _wrap(import_string(CORS_MIDDLEWARE), "add_response_headers", _keep_exposed)
+        wrap(import_string(CORS_MIDDLEWARE), "add_response_headers", _keep_exposed)
 
 
-def _wrap(owner: Any, name: str, wrapper: Any) -> None:
+def wrap(owner: Any, name: str, wrapper: Any) -> None:
+    """From now on, `owner.name(...)` calls `wrapper(original, ...)`."""
     original = getattr(owner, name)
     if not hasattr(original, "ratelimits_hook"):
 
@@ -37,7 +36,7 @@ def _wrap(owner: Any, name: str, wrapper: Any) -> None:
         setattr(owner, name, wrapped)
 
 
-def _seen(request: Any) -> Visit | None:
+def visit_if_seen(request: Any) -> Visit | None:
     visit: Visit | None = getattr(request, "_ratelimits", None)
     return visit
 
@@ -57,29 +56,12 @@ def _guard_backends(
     ]
 
 
-def _cache_for_each_key(original: Any, self: Any, request: Any, response: Any) -> Any:
-    """`cache_page` stores a response before any middleware could add Vary to it."""
-    visit = _seen(request)
-    if visit is None or visit.refusal:
-        return original(self, request, response)
-    headers.vary_on_key(response)
-    if not visit.finished:
-        return original(self, request, response)
-    headers.undress(visit, response)
-    response = original(self, request, response)
-    if getattr(response, "is_rendered", True):
-        headers.dress(plain(request), visit, response)
-    else:  # the copy is made once it is rendered
-        response.add_post_render_callback(functools.partial(headers.dress, plain(request), visit))
-    return response
-
-
 def _keep_exposed(original: Any, self: Any, request: Any, response: Any) -> Any:
     """CORS_EXPOSE_HEADERS would replace the list that lets scripts read the budget."""
     response = original(self, request, response)
     if "Access-Control-Allow-Origin" in response.headers:
         if request.method == "OPTIONS":
             headers.allow_key_header(response)
-        if _seen(request):
+        if visit_if_seen(request):
             headers.expose(response)
     return response

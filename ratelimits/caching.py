@@ -1,0 +1,75 @@
+"""Django's page cache: a copy for each key, no budget in any, and a charge for every hit."""
+
+import functools
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
+from django.http import HttpRequest
+from django.middleware.cache import FetchFromCacheMiddleware, UpdateCacheMiddleware
+from django.urls import Resolver404, resolve
+from django.utils.cache import patch_cache_control
+
+from ratelimits.gate import headers, keys
+from ratelimits.gate.catalog import has_middleware
+from ratelimits.gate.hooks import visit_if_seen, wrap
+from ratelimits.gate.routes import has_throttle
+from ratelimits.gate.visit import plain
+from ratelimits.middleware import RateLimitMiddleware
+
+
+def install() -> None:
+    wrap(UpdateCacheMiddleware, "process_response", _store)
+    wrap(FetchFromCacheMiddleware, "process_request", _fetch)
+
+
+def _store(original: Any, self: Any, request: Any, response: Any) -> Any:
+    """`cache_page` stores a response before any middleware could add Vary to it."""
+    visit = visit_if_seen(request)
+    if not self._should_update_cache(request, response) or (visit and visit.refusal):
+        return original(self, request, response)
+    headers.vary_on_key(response)
+    response.for_a_key = _has_key(request)
+    if not (visit and visit.finished):
+        return original(self, request, response)
+    headers.undress(visit, response)
+    response = original(self, request, response)
+    if getattr(response, "is_rendered", True):
+        headers.dress(plain(request), visit, response)
+    else:  # the copy is made once it is rendered
+        response.add_post_render_callback(functools.partial(headers.dress, plain(request), visit))
+    return response
+
+
+def _fetch(original: Any, self: Any, request: Any) -> Any:
+    """A hit that comes before the middleware or the throttle would be free, even to a bad key."""
+    response = original(self, request)
+    if response is None:
+        return None
+    keyed = _has_key(request)
+    if keyed != getattr(response, "for_a_key", False):
+        # Django's cache key holds the headers' values but not their names. So a revoked secret,
+        # sent where it is not read as a key, would find that key's copy.
+        request._cache_update_cache = False
+        return None
+    visit, request = visit_if_seen(request), plain(request)
+    if visit and visit.owned:
+        return response
+    if keyed:
+        patch_cache_control(response, private=True)
+    if not _is_guarded(request):
+        return response
+    return RateLimitMiddleware(lambda _: response)(request)
+
+
+def _has_key(request: HttpRequest) -> bool:
+    return keys.presented(request.META) is not None
+
+
+def _is_guarded(request: HttpRequest) -> bool:
+    if match := request.resolver_match:  # on an async view, `cache_page` runs in the event loop
+        return has_throttle(match.func) and not iscoroutinefunction(match.func)
+    try:
+        urlconf = getattr(request, "urlconf", None)
+        return has_middleware() or has_throttle(resolve(request.path_info, urlconf).func)
+    except Resolver404:
+        return False

@@ -1,0 +1,1 @@
+"""What the API's customers can read: their own usage, and the public plans."""

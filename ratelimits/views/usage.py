@@ -1,0 +1,93 @@
+"""`usage/`: the caller's plan, and what is left of each of its limits."""
+
+import math
+from datetime import UTC, datetime
+from typing import Any
+
+from rest_framework.permissions import AllowAny
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from ratelimits.decorators import cost, exempt, rate_limit
+from ratelimits.drf.base import CallerView
+from ratelimits.engine import io
+from ratelimits.engine.budget import PEEK
+from ratelimits.engine.decision import Reading
+from ratelimits.engine.store import store
+from ratelimits.gate.access import check_rules
+from ratelimits.gate.flow import subjects_of
+from ratelimits.gate.visit import plain, visit_of
+from ratelimits.policy import live
+from ratelimits.policy.accounts import all_terms
+from ratelimits.policy.callers import Caller
+from ratelimits.policy.snapshot import Snapshot
+from ratelimits.policy.terms import Terms, plan_of
+from ratelimits.views.contract import Json, contract
+
+_COUNTED_AS = {"a": "account", "t": "tenant", "u": "user", "i": "address"}
+
+
+@exempt
+@cost(0)
+@rate_limit("60/minute", group="ratelimits.usage")
+class UsageView(CallerView):
+    """Your plan, and what is left of each limit. Asking uses none of it."""
+
+    permission_classes = (AllowAny,)
+
+    def get(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        data: Json = {"counted_as": None, "plan": None, "limits": [], "degraded": False}
+        caller = visit_of(plain(request)).caller  # None while the limiter is off
+        if caller is None:
+            return Response(data)
+        snapshot = live.policy().current()
+        data["counted_as"] = _COUNTED_AS[caller.subject[0]]
+        if plan := plan_of(snapshot, caller):
+            data["plan"] = {"slug": plan.slug, "name": plan.name}
+        return Response(data | _read(request, snapshot, caller))
+
+
+def _read(seen: Request, snapshot: Snapshot, caller: Caller) -> Json:
+    request, terms = plain(seen), all_terms(snapshot, caller)
+    visit, enforced = visit_of(request), terms.budget.only(lambda counter: not counter.shadow)
+    if not enforced.counters or check_rules(snapshot, request, visit, caller) is True:
+        return {}
+    subjects = io.run(subjects_of(False, request, seen, visit, terms, caller))
+    decision = io.run(store().run(False, enforced, subjects, PEEK, 0))
+    readings = {reading.counter: reading for reading in decision.readings}
+    usual = Terms(snapshot, terms.plan, terms.limits).budget.counters
+    amounts = {counter.limit_id: counter.rate.amount for counter in usual}
+    limits = [
+        contract(snapshot).limit(terms, counter)
+        | _state(readings[counter], decision.at / 1000)
+        | {"override": _override(caller, counter.limit_id, counter.rate.amount, amounts)}
+        for counter in enforced.counters
+    ]
+    return {"limits": limits, "degraded": decision.degraded}
+
+
+def _state(reading: Reading, now: float) -> Json:
+    rate = reading.counter.rate
+    reset = reading.reset_after if rate.period else None  # nobody knows when a slot is freed
+    return {
+        "used": reading.used,
+        "remaining": reading.remaining,
+        "debt": max(reading.used - rate.capacity, 0),
+        "reset": None if reset is None else math.ceil(reset),
+        "reset_at": None if reset is None else _moment(now + reset),
+    }
+
+
+def _override(
+    caller: Caller, limit_id: int | None, amount: int, usual: dict[int | None, int]
+) -> Json | None:
+    variant = caller.variant()
+    if not variant or usual.get(limit_id, amount) == amount:
+        return None
+    applying = [o for o in variant.overrides if o.limit_id in (limit_id, None)]
+    winner = max(reversed(applying), key=lambda o: o.limit_id is not None, default=None)
+    return winner and {"plan_amount": usual[limit_id], "ends_at": _moment(winner.ends)}
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(math.ceil(round(seconds, 3)), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
