@@ -1,0 +1,118 @@
+"""What an edge should enforce, in terms that belong to no one proxy."""
+
+import ipaddress
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ratelimits.conf import conf
+from ratelimits.edge.ceilings import Ceiling, derive
+from ratelimits.edge.places import Place, places
+from ratelimits.engine import io
+from ratelimits.gate import refusals
+from ratelimits.gate.answers import answer
+from ratelimits.gate.catalog import request_to
+from ratelimits.gate.refusals import Refusal
+from ratelimits.models.base import Network, read_networks
+from ratelimits.policy.cache import database
+from ratelimits.policy.rules import ALLOW, BLOCK
+from ratelimits.policy.snapshot import Rows, Snapshot
+
+LOGIN = Ceiling(per_minute=60, burst=20)
+
+
+class Ruling(NamedTuple):
+    action: str
+    until: float  # a Unix time, or infinity. After it, the edge leaves the address to Django.
+
+
+@dataclass(frozen=True)
+class Edge:
+    ceiling: Ceiling  # for one IPv4 address, or one IPv6 /64
+    login_ceiling: Ceiling
+    places: list[Place]  # the first that matches applies, and the last matches anything
+    networks: dict[Network, Ruling]  # the narrowest applies
+    agents: dict[str, float]  # blocked until then, where no network's rule applies
+    bans: dict[Network, float]  # until then, where no rule applies and there are no credentials
+    blocks_spare_credentials: bool  # an account is allowed, and only Django can tell whose they are
+    proxies: list[Network]  # whose X-Forwarded-For is believed
+    proxy_is_peer: bool  # instead: whoever connects is a proxy, and the only one
+    notes: list[str]  # for whoever deploys it
+
+    def refusal_body(self, ceiling: Ceiling, retry_after: int) -> str:
+        words = f"Limit of {ceiling.per_minute} requests/minute from one address exceeded."
+        return _body(Refusal(429, "rate_limit_exceeded", words, retry_after))
+
+    def blocked_body(self) -> str:
+        return _body(refusals.blocked())
+
+
+def describe(
+    ceiling: Ceiling | None = None,
+    login_ceiling: Ceiling | None = None,
+    headroom: float = 2,
+    proxies: list[Network] | None = None,
+) -> Edge:
+    """From the policy in SQL. Raises ValueError, with a message, if more must be given."""
+    snapshot = Snapshot(Rows.read(database()))
+    notes: list[str] = []
+    if ceiling is None:
+        ceiling, notes = derive(snapshot, headroom)
+    if login_ceiling is None:
+        login_ceiling = Ceiling(*map(min, LOGIN, ceiling))
+
+    rules = snapshot.rules.rows
+    networks: dict[Network, Ruling] = {}
+    agents: dict[str, float] = {}
+    for row in rules:
+        ruling = Ruling(row.action, row.expires_at.timestamp() if row.expires_at else math.inf)
+        for network in read_networks(row.networks):
+            networks[network] = max(ruling, networks.get(network, ruling), key=_strength)
+        for pattern in row.patterns if row.action == BLOCK else ():
+            agents[pattern] = max(ruling.until, agents.get(pattern, 0))
+    allows_accounts = any(row.account_id and row.action == ALLOW for row in rules)
+    if allows_accounts:
+        notes.append("Accounts with an allow rule are held to the ceiling, unless their networks "
+                     "are allowed too.")  # fmt: skip
+
+    trusted, is_peer = (proxies, False) if proxies is not None else _trusted_proxies()
+    return Edge(
+        ceiling=ceiling,
+        login_ceiling=login_ceiling,
+        places=places(snapshot),
+        networks=networks,
+        agents=agents,
+        bans=dict(_bans(snapshot)),
+        blocks_spare_credentials=allows_accounts,
+        proxies=trusted,
+        proxy_is_peer=is_peer,
+        notes=notes,
+    )
+
+
+def _strength(ruling: Ruling) -> tuple[bool, float]:
+    return ruling.action == BLOCK, ruling.until
+
+
+def _bans(snapshot: Snapshot) -> Iterator[tuple[Network, float]]:
+    if not conf().IDENTIFY:  # which may know a tenant by anything, and no ban stops a tenant
+        for subject, until in snapshot.rules.bans.items():
+            yield ipaddress.ip_network(subject[1:], strict=False), until
+
+
+def _trusted_proxies() -> tuple[list[Network], bool]:
+    """Of Django's hops, the nearest is the edge itself."""
+    setting = conf().TRUSTED_PROXIES
+    if not isinstance(setting, int):
+        return read_networks(setting), False
+    if setting > 2:
+        raise ValueError(
+            f"TRUSTED_PROXIES counts {setting} hops, and the edge can only skip several proxies "
+            "by their addresses. Name their networks with --proxies."
+        )
+    return [], setting == 2
+
+
+def _body(refusal: Refusal) -> str:
+    return io.run(answer(False, request_to("/"), refusal)).content.decode()

@@ -1,0 +1,206 @@
+"""An edge as nginx configuration: maps and zones for `http`, and their use in a `server`."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+
+from ratelimits.edge.ceilings import Ceiling
+from ratelimits.edge.description import Edge
+from ratelimits.edge.places import Bucket, Place
+from ratelimits.policy.rules import ALLOW, BLOCK
+
+_NEVER = 9_999_999_999
+_AGENT_LENGTH = 512  # as much as Django reads
+_MAX_PARAMETER = 4000  # bytes; nginx reads its configuration through a 4 KiB buffer
+# nginx cannot compare numbers. This matches "A:B" where A is above B and both have ten digits:
+# after a common prefix, A's next digit is the greater.
+_LATER = r"(\d*)(?:" + "|".join(rf"{d}\d*:\g{{1}}[0-{d - 1}]" for d in range(1, 10)) + ")"
+_LOGINS = f"(?:{Bucket.LOGIN}|{Bucket.ADMIN_LOGIN})"
+
+
+class Nginx:
+    """`name` starts each variable and zone, so that one nginx can front several sites."""
+
+    def __init__(self, edge: Edge, name: str = "ratelimits") -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,19}", name):
+            raise ValueError("The name is up to 20 small letters, digits and underscores.")
+        self._edge, self._name, self._v = edge, name, f"${name}_"
+
+    def site(self, listen: str, server_name: str, upstream: str) -> str:
+        """Both parts and a `server` around the second: a whole file for conf.d/."""
+        upstream = upstream.rstrip("/")
+        upstream = upstream if re.match("https?://", upstream) else f"http://{upstream}"
+        for value in (listen, server_name, upstream):
+            if not re.fullmatch(r"[\w.:/*\[\]-]+( [\w.:/*=\[\]-]+)*", value, re.ASCII):
+                raise ValueError(f"{value!r} is not an address or a host name.")
+        proxy = [
+            f"proxy_pass {upstream};",
+            "proxy_set_header Host $http_host;",
+            "proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;",
+            "proxy_set_header X-Forwarded-Proto $scheme;",
+            'proxy_set_header X-Request-Start "t=$msec";',
+        ]
+        names = [f"listen {listen};", f"server_name {server_name};", ""]
+        server = [*names, *self._server(), "", *_block("location /", proxy)]
+        return self.http() + "\n" + _text(_block("server", server))
+
+    def http(self) -> str:
+        head = [
+            "# Written by 'manage.py ratelimits_edge nginx'. Run it again when the policy changes."
+        ]
+        return _text([*head, "", *self._places(), *self._rules(), *self._ceilings()])
+
+    def server(self) -> str:
+        return _text(self._server())
+
+    def _places(self) -> Iterator[str]:
+        *places, last = self._edge.places
+        yield "# Each request's bucket, and whether blocks and bans apply to it."
+        source = "$request_method $http_access_control_request_method"
+        methods = [("~^OPTIONS .", "PREFLIGHT"), ("~^HEAD ", "GET")]
+        yield from self._map(source, "method", methods, "$request_method")
+        entries = [(_place(place), _treatment(place)) for place in places]
+        entries.insert(0, ("~^PREFLIGHT ", "preflight open"))
+        yield from self._map(f"{self._v}method $uri", "place", entries, _treatment(last))
+
+    def _rules(self) -> Iterator[str]:
+        edge, v = self._edge, self._v
+        yield "# Rules and bans, each with the Unix time at which it ends."
+        rulings = (f"{net} {r.action}:{_until(r.until)};" for net, r in edge.networks.items())
+        yield from _block(f"geo {v}network", rulings)
+        actions = [(f"~^{action}:{_LATER}", action) for action in (ALLOW, BLOCK)]
+        yield from self._map(f"{v}network:$msec", "rule", [("~^:", "none"), *actions], "ended")
+        yield from _block(f"geo {v}ban", (f"{n} {_until(at)};" for n, at in edge.bans.items()))
+        yield from self._map(f"{v}ban:$msec", "banned", [(f"~^{_LATER}", "1")], "0")
+
+        head = f"~^(?<{v[1:]}head>.{{0,{_AGENT_LENGTH}}})"
+        yield from self._map("$http_user_agent", "agent", [(head, f"{v}head")], "")
+        longest_first = sorted(edge.agents.items(), key=lambda agent: -agent[1])
+        agents = [(regex, str(_until(at))) for text, at in longest_first if (regex := _agent(text))]
+        yield from self._map(f"{v}agent", "bot_until", agents, "")
+        yield from self._map(f"{v}bot_until:$msec", "bot", [(f"~^{_LATER}", "1")], "0")
+
+        credentials = "$http_authorization$http_x_api_key$http_cookie"
+        yield from self._map(credentials, "who", [("", "anonymous")], "known")
+        yield "# A network's rule comes first, then a user agent's, then a ban."
+        blocks = [(f"~ruled {BLOCK} ", "1"), ("~ruled none 1", "1"), ("~ruled none .1 anon", "1")]
+        spared = [("~known$", "0")] if edge.blocks_spare_credentials else []
+        source = f"{v}place {v}rule {v}bot{v}banned {v}who"
+        yield from self._map(source, "blocked", spared + blocks, "0")
+
+    def _ceilings(self) -> Iterator[str]:
+        edge, v = self._edge, self._v
+        yield "# An IPv6 /64 is one client. An empty key is not counted."
+        clients = [
+            (rf"~(?s)^\x00{{10}}\xff\xff(?<{v[1:]}v4>.{{4}})", f"{v}v4"),
+            (rf"~(?s)^(?<{v[1:]}v6>.{{8}})", f"{v}v6"),
+        ]
+        yield from self._map("$binary_remote_addr", "client", clients, "$binary_remote_addr")
+        source, key = f"{v}rule {v}place", f"${{{v[1:]}bucket}}{v}client"
+        buckets = [(f"~^{ALLOW} ", ""), (f"~ {Bucket.EXEMPT} ", "")]
+        buckets += [(rf"~ (?<{v[1:]}word>\w+) ", f"{v}word")]
+        yield from self._map(source, "bucket", buckets, "")
+        yield from self._map(f"{v}bucket", "key", [("", ""), (f"~^{_LOGINS}$", "")], key)
+        yield from self._map(f"{v}bucket", "login_key", [(f"~^{_LOGINS}$", key)], "")
+        for zone, ceiling in (("", edge.ceiling), ("login_", edge.login_ceiling)):
+            size = f"zone={self._name}_{zone}zone:10m rate={ceiling.per_minute}r/m"
+            yield f"limit_req_zone {v}{zone}key {size};"
+        waits = [(f"~^{_LOGINS}$", str(_wait(edge.login_ceiling)))]
+        yield from self._map(f"{v}bucket", "wait", waits, str(_wait(edge.ceiling)))
+
+    def _server(self) -> Iterator[str]:
+        edge, name, v = self._edge, self._name, self._v
+        trusted = ["0.0.0.0/0", "::/0"] if edge.proxy_is_peer else edge.proxies
+        if trusted:
+            yield from (f"set_real_ip_from {network};" for network in trusted)
+            yield "real_ip_header X-Forwarded-For;"
+            yield f"real_ip_recursive {'off' if edge.proxy_is_peer else 'on'};"
+            yield ""
+        yield from _block(f"if ({v}blocked)", [f"rewrite ^ /.{name}/blocked last;"])
+        for zone, ceiling in (("", edge.ceiling), ("login_", edge.login_ceiling)):
+            # nginx's burst is what may come on top of the first request.
+            burst = f" burst={ceiling.burst - 1} nodelay" if ceiling.burst > 1 else ""
+            yield f"limit_req zone={name}_{zone}zone{burst};"
+        yield "limit_req_status 429;"
+        yield "limit_req_log_level info;"
+        yield f"error_page 429 = @{name}_refused;"
+        yield ""
+        json = [
+            "types {}",
+            "default_type application/json;",
+            "add_header Cache-Control no-store always;",
+            "add_header Access-Control-Allow-Origin * always;",
+        ]
+        blocked = ["internal;", *json, _answer(403, edge.blocked_body())]
+        yield from _block(f"location = /.{name}/blocked", blocked)
+        login, site = (
+            _answer(429, edge.refusal_body(ceiling, _wait(ceiling)))
+            for ceiling in (edge.login_ceiling, edge.ceiling)
+        )
+        refused = [
+            *json,
+            "add_header Access-Control-Expose-Headers Retry-After always;",
+            f"add_header Retry-After {v}wait always;",
+            *_block(f"if ({v}login_key)", [login]),
+            site,
+        ]
+        yield from _block(f"location @{name}_refused", refused)
+
+    def _map(
+        self, source: str, variable: str, entries: Iterable[tuple[str, str]], default: str
+    ) -> Iterator[str]:
+        lines = [f"{_quoted(key)} {_quoted(value)};" for key, value in entries]
+        head = f"map {_quoted(source)} {self._v}{variable}"
+        return _block(head, [*lines, f"default {_quoted(default)};"])
+
+
+def _place(place: Place) -> str:
+    methods = f"(?:{'|'.join(place.methods)})" if place.methods else r"\S+"
+    return f"~^{methods} {place.pattern}"
+
+
+def _treatment(place: Place) -> str:
+    return f"{place.treatment.bucket} {'ruled' if place.treatment.ruled else 'open'}"
+
+
+def _agent(pattern: str) -> str | None:
+    """None for one that no header can match. Atomic groups keep matching linear."""
+    parts = [part for part in pattern.split("*") if part]
+    if len("".join(parts)) > _AGENT_LENGTH or max(pattern) > "\xff":
+        return None
+    texts = (re.sub(r"[^a-z0-9 /_-]", lambda c: rf"\x{ord(c[0]):02x}", part) for part in parts)
+    return "~*^" + "".join(f"(?>.*?{text})" for text in texts)
+
+
+def _wait(ceiling: Ceiling) -> int:
+    """nginx keeps its rate in whole thousandths of a request a second, rounded down."""
+    return math.ceil(1000 / (ceiling.per_minute * 1000 // 60))
+
+
+def _until(moment: float) -> int:
+    return int(min(moment, _NEVER))
+
+
+def _answer(status: int, json: str) -> str:
+    """nginx has no escape for $, but JSON has."""
+    quoted = _quoted(json.replace("$", r"\u0024"), "'")
+    return f"return {status} {quoted};"
+
+
+def _quoted(text: str, quote: str = '"') -> str:
+    """nginx takes a backslash as an escape only before one of \\ " ' t r n."""
+    escaped = re.sub(rf"""\\(?=[\\"'trn\n\r]|\Z)|{quote}""", r"\\\g<0>", text)
+    escaped = escaped.replace("\n", r"\n").replace("\r", r"\r")
+    if len(escaped.encode()) > _MAX_PARAMETER:
+        raise ValueError(f"nginx takes no text of over 4,000 bytes, such as {text[:60]!r}…")
+    return f"{quote}{escaped}{quote}"
+
+
+def _block(head: str, lines: Iterable[str]) -> Iterator[str]:
+    yield f"{head} {{"
+    yield from (f"    {line}" if line else "" for line in lines)
+    yield "}"
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(lines) + "\n"
