@@ -84,7 +84,7 @@ class PlanLimitInline(LimitInline):
 
     @admin.display(description=_("peak use"))
     def peak_use(self, limit: Limit) -> str:
-        found = getattr(limit, "read_peaks", dict)().get(limit.pk)
+        found = getattr(limit, "read_peaks", dict[int, str])().get(limit.pk)
         return format_html("<span>{} {}</span>", _("Clients' peak use:"), found) if found else ""
 
 
