@@ -3,11 +3,12 @@
 from datetime import timedelta
 
 from ratelimits.engine import clock
-from ratelimits.models import Quota, Refusal, Run, Sender, Traffic, Usage
+from ratelimits.models import Change, Quota, Refusal, Run, Sender, Traffic, Usage
 from ratelimits.models.history import moment
 
 AT_ONCE = 50_000  # rows of one table and span, rounded up to a whole slice; the rest can wait
 _QUOTAS_KEPT = timedelta(days=1)  # after their window has ended
+_BANS_KEPT = timedelta(days=35)  # clients cause these; the changes that staff make stay for good
 _SENDERS_KEPT = timedelta(days=7)  # longer than a batch can wait in Redis
 
 
@@ -22,4 +23,5 @@ def prune() -> None:
                     old = old.filter(start__lte=last[0])
                 old.delete()
         Quota.objects.filter(ends_at__lt=moment(now) - _QUOTAS_KEPT).delete()
+        Change.objects.filter(kind="ban", at__lt=moment(now) - _BANS_KEPT).delete()
         Sender.objects.filter(seen_at__lt=moment(now) - _SENDERS_KEPT).delete()

@@ -6,7 +6,7 @@ from django.test import Client
 from django.urls import path
 
 from ratelimits.limiter import Tenant
-from ratelimits.models import Endpoint, Limit, Quota, Refusal, Sender, Span, Traffic, Usage
+from ratelimits.models import Change, Endpoint, Limit, Quota, Refusal, Sender, Span, Traffic, Usage
 from ratelimits.policy.callers import Caller
 from ratelimits.reporting import batches, periodic, retention, slices
 from ratelimits.reporting.subjects import names
@@ -177,6 +177,13 @@ def test_rows_go_when_the_docs_say(clock, customer):
             left = {(m, span) for m, span in days if m.objects.filter(span=span).exists()}
             assert left == {where for where in days if days[where] >= age}
     assert not Quota.objects.exists() and not Sender.objects.exists()
+
+
+def test_only_the_changes_that_clients_cause_are_pruned(clock):
+    for kind, days in (("ban", 34), ("ban", 36), ("apikey", 900)):
+        Change.objects.create(kind=kind, summary=days, at=NOON - timedelta(days=days))
+    retention.prune()
+    assert [change.summary for change in Change.objects.all()] == ["34", "900"]
 
 
 def test_a_long_backlog_is_pruned_over_several_runs(clock, monkeypatch):
