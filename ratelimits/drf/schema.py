@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from django.urls import get_resolver, get_urlconf
 from drf_spectacular.extensions import OpenApiAuthenticationExtension, OpenApiViewExtension
+from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.plumbing import ResolvedComponent
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -16,9 +16,8 @@ from ratelimits.drf.key_serializers import (
     IssueAPIKeySerializer,
     RotateAPIKeySerializer,
 )
-from ratelimits.gate.catalog import URL, has_middleware, site_urls
+from ratelimits.gate.catalog import URL, urls_in
 from ratelimits.gate.hooks import wrap
-from ratelimits.gate.routes import has_throttle, marks_of
 from ratelimits.policy import live
 
 Json = dict[str, Any]
@@ -41,7 +40,24 @@ _HEADERS = {
 
 def install() -> None:
     """Wrapping the base class reaches views with `extend_schema` or a schema class of their own."""
+    wrap(SchemaGenerator, "create_view", _with_urls)
     wrap(AutoSchema, "get_operation", _with_limits)
+
+
+def _with_urls(original: Any, generator: Any, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    """An operation is described from its view alone, but limits also go by URL name and path."""
+    view = original(generator, callback, *args, **kwargs)
+    if generator.inspector:
+        view.ratelimits_urls = _by_view(generator.inspector).get(id(callback), [])
+    return view
+
+
+@functools.lru_cache(maxsize=1)
+def _by_view(inspector: Any) -> dict[int, list[URL]]:
+    urls: dict[int, list[URL]] = {}
+    for url in urls_in(inspector.patterns):
+        urls.setdefault(id(url.match.func), []).append(url)
+    return urls
 
 
 def _with_limits(original: Any, schema: Any, *args: Any, **kwargs: Any) -> Json | None:
@@ -64,22 +80,9 @@ def _with_limits(original: Any, schema: Any, *args: Any, **kwargs: Any) -> Json 
 
 
 def _is_limited(view: Any, pattern: str, method: str) -> bool:
-    for url in _by_pattern(get_resolver(get_urlconf())).get(pattern, ()):
-        if isinstance(view, getattr(url.match.func, "cls", ())):
-            return url.is_limited(url.route(live.policy().current(), method))
-    # The schema is of some other URLconf, so only the view itself can tell.
-    marks = marks_of(None, view, method)
-    if any(mark.limits and method in (mark.methods or (method,)) for mark in marks):
-        return True
-    return (has_throttle(type(view)) or has_middleware()) and not any(m.exempt for m in marks)
-
-
-@functools.lru_cache(maxsize=4)
-def _by_pattern(resolver: Any) -> dict[str, list[URL]]:
-    urls: dict[str, list[URL]] = {}
-    for url in site_urls(resolver.urlconf_name):
-        urls.setdefault("".join(map(str, url.patterns)), []).append(url)
-    return urls
+    urls: list[URL] = getattr(view, "ratelimits_urls", [])
+    url = next((url for url in urls if "".join(map(str, url.patterns)) == pattern), None)
+    return url is not None and url.is_limited(url.route(live.policy().current(), method))
 
 
 def _header(kind: str, description: str) -> Json:
@@ -93,7 +96,7 @@ def _refusal(registry: Any) -> Json:
     if conf().REFUSAL_BODY:  # only the site knows its shape
         body = {"description": "Why the request was refused."}
     name = "RateLimitRefusal"
-    component = ResolvedComponent(name, ResolvedComponent.SCHEMA, body, name)
+    component = ResolvedComponent(name, ResolvedComponent.SCHEMA, body, name)  # type: ignore[no-untyped-call]
     registry.register_on_missing(component)
     return {
         "description": "A limit is exceeded. Call again after Retry-After seconds.",

@@ -65,7 +65,8 @@ class Nginx:
 
     def _rules(self) -> Iterator[str]:
         edge, v = self._edge, self._v
-        yield "# Rules and bans, each with the Unix time at which it ends."
+        yield "# Rules and bans, each with the Unix time at which it ends. The long pattern"
+        yield "# matches while that time is later than now."
         rulings = (f"{net} {r.action}:{_until(r.until)};" for net, r in edge.networks.items())
         yield from _block(f"geo {v}network", rulings)
         actions = [(f"~^{action}:{_LATER}", action) for action in (ALLOW, BLOCK)]

@@ -74,13 +74,13 @@ class URL:
 
 def site_urls(urlconf: Any = None) -> list[URL]:
     """In the order in which Django tries them."""
-    return list(_walk(get_resolver(urlconf).url_patterns, ()))
+    return list(urls_in(get_resolver(urlconf).url_patterns))
 
 
-def _walk(entries: Iterable[Any], outer: tuple[Any, ...]) -> Iterator[URL]:
+def urls_in(entries: Iterable[Any], outer: tuple[Any, ...] = ()) -> Iterator[URL]:
     for entry in entries:
         if hasattr(entry, "url_patterns"):
-            yield from _walk(entry.url_patterns, (*outer, entry))
+            yield from urls_in(entry.url_patterns, (*outer, entry))
             continue
         apps, namespaces = [r.app_name for r in outer], [r.namespace for r in outer]
         match = ResolverMatch(entry.callback, (), {}, entry.name, apps, namespaces)

@@ -15,7 +15,7 @@ from ratelimits.engine.budget import PEEK
 from ratelimits.engine.decision import Reading
 from ratelimits.engine.store import store
 from ratelimits.gate.access import check_rules
-from ratelimits.gate.flow import subjects_of
+from ratelimits.gate.pricing import subjects_of
 from ratelimits.gate.visit import plain, visit_of
 from ratelimits.policy import live
 from ratelimits.policy.accounts import all_terms

@@ -95,12 +95,21 @@ def test_settings_are_followed_for_any_urlconf(db, settings, configure, without_
     settings.REST_FRAMEWORK = settings.REST_FRAMEWORK | spectacular
     configure(HEADERS=["ietf"], REFUSAL_BODY="project.errors.problem")
     without_middleware()
-    patterns = importlib.reload(schema_urls).urlpatterns[:5]  # `extend_schema` reads that setting
-    for urlconf in (settings.ROOT_URLCONF, schema_urls.__name__):
-        settings.ROOT_URLCONF = urlconf
-        document = SchemaGenerator(patterns=patterns).get_schema(public=True)
-        assert {"GET /throttled/{id}/", "POST /throttled/{id}/"} <= limited(document)
-        assert "GET /api/middleware/" not in limited(document)
-        headers = document["paths"]["/throttled/{id}/"]["get"]["responses"]["200"]["headers"]
-        assert set(headers) == {"RateLimit"}
-        assert "properties" not in document["components"]["schemas"]["RateLimitRefusal"]
+    urlconf = importlib.reload(schema_urls)  # `extend_schema` reads that setting
+    document = SchemaGenerator(patterns=urlconf.urlpatterns[:5]).get_schema(public=True)
+    assert limited(document) == {
+        "GET /throttled/{id}/",
+        "POST /throttled/{id}/",
+        "POST /decorated/",
+    }
+    headers = document["paths"]["/throttled/{id}/"]["get"]["responses"]["200"]["headers"]
+    assert set(headers) == {"RateLimit"}
+    assert "properties" not in document["components"]["schemas"]["RateLimitRefusal"]
+
+
+def test_with_no_database_only_the_admins_exemptions_are_missing(tmp_path):
+    settings = example("publishing", "OpenAPI") + f"ROOT_URLCONF = {schema_urls.__name__!r}"
+    with Site(tmp_path, settings=settings, migrated=False) as site:
+        printed = site.manage("spectacular", "--validate", "--format=openapi-json").stdout
+    marked = limited(json.loads(printed))
+    assert "GET /api/health/" in marked and "GET /api/exempt/" not in marked
