@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from django.utils import translation
 
 from ratelimits import process
 from ratelimits.testing import manual_clock
@@ -89,6 +90,7 @@ def _fresh(_shared_redis, configure, monkeypatch):
         configure(_shared_redis.url, TIMEOUT=5)  # a busy machine is no outage
     yield
     process.reset()
+    translation.deactivate()  # LocaleMiddleware leaves a request's language active
 
 
 @pytest.fixture
