@@ -38,7 +38,8 @@ def _uses_test_database(item):
 def _starts_a_site(item):
     """A `Site` has a database of its own, so running it again on PostgreSQL shows nothing new."""
     fixtures = (found[-1].func for found in item._fixtureinfo.name2fixturedefs.values())
-    return any("Site" in function.__code__.co_names for function in (item.function, *fixtures))
+    ours = (f for f in (item.function, *fixtures) if not f.__module__.startswith("pytest_django"))
+    return any("Site" in function.__code__.co_names for function in ours)
 
 
 def pytest_terminal_summary(terminalreporter):
