@@ -13,6 +13,9 @@ _FITS_BUFFER = 65536
 
 
 async def release_after(aio: bool, held: Held, response: Any) -> None:
+    if response is None and aio:
+        await _after_the_view(held)
+        return
     if response is None or not (response.streaming or _is_large(response)):
         await held.release(aio)
         return
@@ -29,6 +32,17 @@ async def release_after(aio: bool, held: Held, response: Any) -> None:
         )
     if aio and (task := asyncio.current_task()):  # on a disconnect, close() is never called
         task.add_done_callback(lambda done: held.abandon() if done.cancelled() else None)
+
+
+async def _after_the_view(held: Held) -> None:
+    """A disconnect cannot stop a sync view. This queues behind it, on the request's own thread.
+
+    Otherwise a client that hangs up and calls again could run any number of views at once.
+    """
+    try:
+        await io.blocking(True, lambda: io.run(held.release(False)))
+    finally:
+        held.abandon()
 
 
 def _is_large(response: Any) -> bool:

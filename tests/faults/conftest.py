@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 from tests.conftest import NO_REDIS
@@ -17,3 +19,11 @@ def rig(with_redis, tmp_path_factory):
     with RedisServer() as redis, Rig(tmp_path_factory.mktemp("site"), redis.url) as site:
         site.redis = redis
         yield site
+
+
+@pytest.fixture
+def no_redis():
+    """The URL of a port that is ours and that refuses connections."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"redis://127.0.0.1:{reserved.getsockname()[1]}/0"

@@ -3,6 +3,7 @@
 import functools
 import http.client
 import json
+import select
 import shutil
 import tempfile
 import threading
@@ -20,12 +21,17 @@ PLANS = {
     "hundred": ["100/hour"],
     "five": ["5/hour"],
     "single": ["1 concurrent"],
-    "patient": [{"rate": "1/20s", "burst": 1, "max_delay": 30}],
+    "daily": ["100/day", "1000/hour"],
+    "patient": [{"rate": "1/5s", "burst": 1, "max_delay": 30}],
     "paced": [{"rate": "5/second", "burst": 1, "max_delay": 10}],
 }
 SETTINGS = f"""
 ROOT_URLCONF = "tests.faults.urls"
 MIDDLEWARE = ["tests.faults.urls.witness", *MIDDLEWARE]
+if os.environ.get("SYNC_MIDDLEWARE"):
+    MIDDLEWARE += ["tests.faults.urls.sync_only"]
+import logging; logging.basicConfig()  # a view's traceback goes to the server's log
+CONSTANTS = {{}}
 FOLDER = __file__.rpartition("/")[0]
 RATELIMITS = {{"TIMEOUT": {TIMEOUT}}}
 """
@@ -39,8 +45,10 @@ with transaction.atomic():
     secrets = {{}}
     for slug, limits in {PLANS!r}.items():
         plan = make_plan(*limits, slug=slug)
-        accounts = [make_account(plan, f"{{slug}}-{{n}}") for n in range(30)]
-        secrets[slug] = [APIKey.objects.issue(account=a, name=a.slug)[1] for a in accounts]
+        accounts = [make_account(plan, f"{{slug}}-{{n}}") for n in range(40)]
+        secrets[slug] = [
+            (a.slug, APIKey.objects.issue(account=a, name=a.slug)[1], a.pk) for a in accounts
+        ]
 print(json.dumps(secrets))
 """
 
@@ -54,6 +62,7 @@ def _seeded():
 class Key(NamedTuple):
     name: str  # of the key, and the slug of its account
     secret: str
+    account_id: int
 
 
 class Rig(Site):
@@ -72,8 +81,13 @@ class Rig(Site):
 
     def key(self, plan):
         """The key of an account that nothing has used."""
-        secret = self._secrets[plan].pop()
-        return Key(f"{plan}-{len(self._secrets[plan])}", secret)
+        return Key(*self._secrets[plan].pop())
+
+    def tallied(self, key):
+        """How many of the key's requests have reached Redis as tallies, by a periodic run."""
+        rows = f"Usage.objects.filter(subject='a{key.account_id}', span=Span.DAY)"
+        run = "from ratelimits.reporting import periodic; periodic.run()"
+        return int(self.shell(f"{run}; print(sum(row.allowed + row.refused for row in {rows}))"))
 
     def pair(self):
         """Two processes that can be told apart: gunicorn with threads, and uvicorn."""
@@ -91,6 +105,18 @@ class Answer(NamedTuple):
     body: bytes
 
 
+def hasty(seconds):
+    """Settings under which a process reads its policy again that often, not once a minute."""
+    names = {"FRESH_FOR": ("directory", "cache", "live"), "REFRESH_AHEAD": ("directory", "live")}
+    values = {"FRESH_FOR": seconds, "REFRESH_AHEAD": seconds / 2}
+    return constants(**{f"policy.{m}.{name}": values[name] for name in names for m in names[name]})
+
+
+def constants(**values):
+    """Settings that change constants of the app, by dotted name, in the site's processes."""
+    return f"CONSTANTS |= {values!r}\n"
+
+
 def send(url, path, key=None, headers=None):
     """Start a request, and return its connection."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)
@@ -102,6 +128,7 @@ def send(url, path, key=None, headers=None):
 def receive(connection):
     try:
         response = connection.getresponse()
+        assert response.status != 500
         header = response.headers.get
         return Answer(
             response.status,
@@ -117,6 +144,11 @@ def receive(connection):
 
 def get(url, key=None, path="/plain/", headers=None):
     return receive(send(url, path, key, headers))
+
+
+def answered(connections):
+    """Those that have an answer to read."""
+    return [c for c in connections if select.select([c.sock], [], [], 0)[0]]
 
 
 def statuses(url, key, count, path="/plain/"):
@@ -166,7 +198,7 @@ class Traffic:
         try:
             while not self._stopped.wait(0.02):
                 self.answers.append(get(url, key, path))
-        except (OSError, http.client.HTTPException) as error:
+        except (AssertionError, OSError, http.client.HTTPException) as error:
             self._errors.append(error)
 
     def more(self, count=20, seconds=0):

@@ -4,22 +4,29 @@ import asyncio
 import os
 import time
 from pathlib import Path
+from unittest import mock
 
 from django.conf import settings
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.urls import path
 from django.utils.decorators import sync_and_async_middleware
 
+from ratelimits.decorators import exempt
 from ratelimits.engine.store import store
+from ratelimits.gate import shedding
 from ratelimits.gate.visit import visit_of
+from ratelimits.policy import live
 from tests.site import urls
+
+for name, value in settings.CONSTANTS.items():
+    mock.patch(f"ratelimits.{name}", value).start()
 
 
 @sync_and_async_middleware
 def witness(get_response):
     def tell(request, response):
         visit = visit_of(request)
-        decisions = [charge.decision for charge in visit.charges]
+        decisions = [decision for *_, decision in visit.charges]
         decisions += [visit.refusal.decision] if visit.refusal else []
         response["X-Degraded"] = int(any(d.degraded for d in decisions if d is not None))
         response["X-Deciding"], response["X-Pid"] = visit.deciding, os.getpid()
@@ -33,9 +40,19 @@ def witness(get_response):
     return lambda request: tell(request, get_response(request))
 
 
+def sync_only(get_response):
+    return lambda request: get_response(request)
+
+
 def state(request):
     server = store().server
     return JsonResponse({"processes": server.processes, "down": bool(server.down_since)})
+
+
+def seen(request):
+    visit = visit_of(request)
+    load = shedding._load(live.policy().current(), request, visit)
+    return JsonResponse({"address": visit.address(request).text, "load": load})
 
 
 def _closed(request):
@@ -62,8 +79,14 @@ async def async_slow(request):
     return HttpResponse("done")
 
 
+@exempt
+async def ping(request):
+    return HttpResponse("pong")
+
+
 def stream(request):
     def chunks():
+        _entered(request)
         while _closed(request):
             yield b"."
             time.sleep(0.02)
@@ -76,6 +99,7 @@ def stream(request):
 
 async def async_stream(request):
     async def chunks():
+        _entered(request)
         while _closed(request):
             yield b"." * int(request.GET.get("size", 1))
             await asyncio.sleep(0.02)
@@ -87,12 +111,15 @@ async def async_stream(request):
 
 
 def large(request):
+    _entered(request)
     return HttpResponse(bytes(32_000_000))
 
 
 urlpatterns = [
     *urls.urlpatterns,
     path("state/", state),
+    path("seen/", seen),
+    path("ping/", ping),
     path("left/", urls.plain),
     path("slow/", slow),
     path("async-slow/", async_slow),

@@ -1,0 +1,121 @@
+"""A real Sentinel failover and a real three-node Cluster."""
+
+import asyncio
+
+import pytest
+
+from ratelimits import limiter
+from ratelimits.engine.store import store
+from ratelimits.reporting import periodic
+from tests.faults.rig import Rig, Traffic, get, noticed, shared_again, statuses, used
+from tests.support import policy
+from tests.support.docs import example
+from tests.support.servers import eventually
+from tests.support.topologies import Cluster, Sentinels
+
+
+def test_a_sentinel_failover_is_followed_with_the_counts(with_redis, tmp_path):
+    with Sentinels() as group:
+        settings = example("production", "Sentinel")
+        settings += (
+            f"CACHES['default']['OPTIONS']['SENTINELS'] = [('127.0.0.1', {group.sentinel.port})]"
+        )
+        with Rig(tmp_path, None, settings) as site:
+            urls, steady, quiet = site.pair(), site.key("roomy"), site.key("roomy")
+            assert statuses(urls[0], quiet, 5) == [200] * 5
+            with Traffic(urls, steady) as traffic:
+                group.primary.client.set("written", 1)
+                eventually(lambda: group.replica.client.get("written"))
+                group.primary.kill()
+                assert statuses(urls[1], quiet, 3) == [200] * 3
+                eventually(lambda: group.primary_port() == group.replica.port, within=30)
+                shared_again(urls, steady, within=4)
+                eventually(lambda: used(urls[0], quiet) == 8)
+
+                group.sentinel.freeze()  # the primary that is known goes on serving
+                assert not any(answer.degraded for answer in traffic.more(40, seconds=1.2)[4:])
+            assert traffic.waited == 0
+
+
+@pytest.fixture(scope="module")
+def cluster(with_redis):
+    with Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def clustered(cluster, configure):
+    for node in cluster.nodes:
+        node.client.flushall()
+        node.client.config_resetstat()
+    configure(cluster.url, CLUSTER=True)
+    yield cluster
+    assert not any(
+        "errorstat_CROSSSLOT" in node.client.info("errorstats") for node in cluster.nodes
+    )
+
+
+def test_one_client_takes_one_call_and_clients_spread_over_the_nodes(clustered):
+    rates = ["5/minute", "100/day", limiter.Rate.parse("50/hour", algorithm="sliding_log")]
+    for key in range(30):
+        made = [limiter.hit(key, *rates), asyncio.run(limiter.ahit(key, *rates))]
+        assert [(d.degraded, d.remaining) for d in made] == [(False, 4), (False, 3)]
+    assert sum(node.calls() for node in clustered.nodes) == 60
+    assert all(node.client.dbsize() for node in clustered.nodes)
+
+
+def test_limits_on_several_subjects_are_all_or_nothing(db, clustered):
+    limits = [{"rate": "2/hour", "per": "ip"}, {"rate": "1000/hour", "per": "everyone"}]
+    plan = policy.make_plan("5/day", "1 concurrent", *limits)
+    client = policy.keyed_client(policy.make_account(plan))
+    for address in ("192.0.2.1", "192.0.2.2"):
+        assert policy.statuses(client, 5, REMOTE_ADDR=address) == [200] * 2 + [429] * 3
+    assert policy.statuses(client, 4, REMOTE_ADDR="192.0.2.3") == [200] + [429] * 3
+    other = policy.keyed_client(policy.make_account(plan, "other"))
+    assert policy.statuses(other, 2, REMOTE_ADDR="192.0.2.3") == [200, 429]
+    periodic.run()
+    assert store().server.reason == ""
+
+
+def test_a_cluster_that_the_settings_do_not_name_is_explained(cluster, configure):
+    configure(cluster.url)
+    assert any(limiter.hit(key, "5/hour").degraded for key in range(30))
+    assert "CLUSTER" in store().server.reason
+
+
+def test_moving_the_slot_that_probes_a_node_is_no_outage(clustered):
+    server = store().server
+    server.beat("me", True)
+    probe = next(key for key in clustered.nodes[1].client.keys() if key.endswith(b":live"))
+    with clustered.moving(probe):
+        server.beat("me", True)
+        assert server.down_since is None
+
+
+def test_a_slot_moves_and_a_node_dies_under_steady_requests(clustered, tmp_path):
+    settings = "CACHES = {'default': {'BACKEND': 'django.core.cache.backends.dummy.DummyCache'}}\n"
+    settings += example("production", "Cluster") + "RATELIMITS['TIMEOUT'] = 1\n"
+    settings += f"CACHES['limits']['LOCATION'] = {[node.url for node in clustered.nodes]}"
+    with Rig(tmp_path, None, settings) as site:
+        urls, steady = site.pair(), site.key("roomy")
+        subject = f"a{steady.account_id}"
+        with Traffic(urls, steady) as traffic:
+            with clustered.moving(subject) as owner:
+                traffic.more()
+            traffic.more()
+        assert not any(answer.degraded for answer in traffic.answers)
+        assert used(urls[0], steady) == len(traffic.answers)
+        assert owner.client.exists(f"rl:{{{subject}}}")
+
+        keys = [site.key("roomy") for _ in range(30)]
+        on_it = {key: clustered.owner(f"a{key.account_id}") is owner for key in keys}
+        lost, spared = max(keys, key=on_it.get), min(keys, key=on_it.get)
+        with Traffic(urls, steady):
+            owner.kill()
+            noticed(urls)
+            for url in urls:
+                assert [get(url, key)[:2] for key in (lost, spared)] == [(200, True), (200, False)]
+            owner.start()
+            clustered.wait()
+            shared_again(urls, lost, within=4)
+            eventually(lambda: used(urls[0], lost) == 2)

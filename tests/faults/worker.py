@@ -1,0 +1,27 @@
+"""A Celery app with the paced task of production.md. The provider's calls are noted in a file."""
+
+import os
+import time
+
+from celery import Celery, signals
+from django.conf import settings
+from django.test import Client
+
+from ratelimits import limiter
+from tests.support.docs import example
+
+app = Celery(broker=settings.CACHES["default"]["LOCATION"])
+
+
+def call_provider(secret):
+    with open(f"{settings.FOLDER}/calls", "a") as calls:
+        calls.write(f"{time.time()} {os.getpid()}\n")
+    Client().get("/plain/", headers={"X-API-Key": secret})
+
+
+exec(example("production", "Celery"))
+
+
+@signals.worker_init.connect
+def _before_the_fork(**kwargs):
+    limiter.hit("parent", "1/hour")
