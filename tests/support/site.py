@@ -21,7 +21,9 @@ DATABASES = {{"default": {{
                 "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF"}},
 }}}}
 if {redis_url!r}:
-    CACHES = {{"default": {{"BACKEND": "django_redis.cache.RedisCache", "LOCATION": {redis_url!r}}}}}
+    CACHES = {{"default": {{
+        "BACKEND": "django_redis.cache.RedisCache", "LOCATION": {redis_url!r},
+    }}}}
     RATELIMITS = {{}}
 """
 
