@@ -84,8 +84,11 @@ class Every:
             self._running.release()
 
     def _loop(self) -> None:
-        # Under gevent a thread is a greenlet, which a fork copies along with the parent's sockets.
-        while not self._stopped.wait(self._seconds) and os.getpid() == self._pid:
+        while not self._stopped.wait(self._seconds):
+            # Under gevent a fork copies this greenlet, with the parent's sockets. The copy sleeps
+            # for good, because `threading` has forgotten it and would raise if it ended.
+            if os.getpid() != self._pid:
+                threading.Event().wait()
             try:
                 with self._running:
                     self._job()

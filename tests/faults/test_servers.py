@@ -32,7 +32,10 @@ GUNICORN = {
     "threads": (["--threads", 4], ""),
     "gevent": (["-k", "gevent"], ""),
     "preload": (["--preload", "--threads", 4], USED_BEFORE_THE_FORK),
-    "gevent preload": (["--preload", "-k", "gevent"], USED_BEFORE_THE_FORK),
+    "gevent preload": (
+        ["--preload", "-k", "gevent"],
+        example("production", "gevent") + USED_BEFORE_THE_FORK,
+    ),
 }
 
 

@@ -3,14 +3,16 @@
 import os
 import time
 
+import django
 from celery import Celery, signals
 from django.conf import settings
 from django.test import Client
 
-from ratelimits import limiter
 from tests.support.docs import example
 
+django.setup()
 app = Celery(broker=settings.CACHES["default"]["LOCATION"])
+app.autodiscover_tasks()
 
 
 def call_provider(secret):
@@ -24,4 +26,6 @@ exec(example("production", "Celery"))
 
 @signals.worker_init.connect
 def _before_the_fork(**kwargs):
+    from ratelimits import limiter
+
     limiter.hit("parent", "1/hour")
