@@ -21,7 +21,7 @@ _SECOND, _PRICE = 52, 32
 _PRICES, _CLIENTS = (1 << _SECOND - _PRICE) - 1, (1 << _PRICE) - 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Price:
     """What one kind of request is charged."""
 

@@ -1,0 +1,208 @@
+"""A month of made-up history, so that the demo's dashboard has something to show.
+
+Everything that it adds is named "Sample", or is an address reserved for documentation.
+"""
+
+import json
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from django.db import transaction
+
+from ratelimits.engine import clock, io
+from ratelimits.engine.budget import CHARGE
+from ratelimits.engine.rates import DAY, HOUR, MINUTE
+from ratelimits.engine.store import store
+from ratelimits.models import Account, APIKey, Change, Limit, Plan, Refusal, Span, Traffic, Usage
+from ratelimits.models.changes import acting
+from ratelimits.models.history import Slice, moment
+from ratelimits.reporting import quotas
+from ratelimits.reporting.clients import Client
+
+AUTHOR = "sample data"
+DAYS = 30
+STORY = 35  # minutes ago, the first account was moved to a smaller plan, and then ran into it
+CALM = 17  # the last minutes have no refusals, so that no alert is sent about made-up traffic
+ENDPOINTS = {"GET zone-detail": (0.92, 1), "GET zone-list": (0.08, 10)}  # share, cost
+TEAM = [
+    {"rate": "120/minute", "meter": "requests"},
+    {"rate": "60/minute", "meter": "requests", "shadow": True},
+    {"rate": "900000/30d"},
+]
+# Plan: its limit by the minute, as history names it, and the most that it admits in one.
+PLANS = {
+    "enterprise": ("2000/minute, burst 500", 2000),
+    "pro": ("200/minute, burst 50", 200),
+    "free": ("20/minute, burst 5", 20),
+    "anonymous": ("10/minute, burst 5", 10),
+    "sample-team": ("120/minute", 120),
+}
+# An account's name or an address, its plan, requests a minute, and the chance of a burst in an hour.
+CLIENTS = [
+    ("Sample: Harbour Maps", "pro", 26, 0.02),
+    ("Sample: Night Freight", "enterprise", 210, 0.0),
+    ("Sample: Kite Calendar", "sample-team", 11.5, 0.1),
+    ("Sample: Tidal Travel", "sample-team", 9.5, 0.06),
+    ("Sample: Orchard Payroll", "pro", 12, 0.08),
+    ("Sample: Weekend Project", "free", 0.7, 0.25),
+    ("203.0.113.7", "anonymous", 0.2, 0.4),
+    ("198.51.100.23", "anonymous", 0.1, 0.1),
+]
+
+
+class Caller(NamedTuple):
+    subject: str
+    plan: str
+    keys: list[int]
+    pace: float
+    bursts: float
+
+
+class History:
+    """Totals for every span that still keeps the time that they are added at."""
+
+    def __init__(self, now: int) -> None:
+        self._now = now
+        self.rows: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+
+    def add(self, model: type[Slice], at: int, who: dict[str, Any], **totals: float) -> None:
+        for span in Span:
+            if self._now - at < model.KEPT[span].total_seconds():
+                self.rows[model, span, at // span * span, *who.items()].update(totals)
+
+    def units(self, subject: str, since: float) -> int:
+        return sum(
+            totals["units"]
+            for (model, span, start, *who), totals in self.rows.items()
+            if (model, span) == (Usage, Span.HOUR) and start >= since and who[0][1] == subject
+        )
+
+    def save(self) -> None:
+        for model in (Traffic, Usage, Refusal):
+            model.objects.filter(digest=None).delete()  # rows of real traffic have a digest
+            model.objects.bulk_create(
+                model(span=span, start=moment(start), **dict(who), **totals)
+                for (kind, span, start, *who), totals in self.rows.items()
+                if kind is model
+            )
+
+
+@transaction.atomic
+def seed() -> None:
+    """Needs the starter plans. Running it again replaces the sample history."""
+    now, chance = int(clock.now()) // MINUTE * MINUTE, random.Random(0)
+    with acting(AUTHOR):
+        callers = list(_callers())
+    _backdate(callers[0], now)
+    history = History(now)
+    for caller in callers:
+        for at, wanted, burst in _demand(caller, now, chance, caller is callers[0]):
+            _serve(history, caller, at, wanted, burst, now, chance, caller is callers[0])
+    history.save()
+    for caller in callers:
+        if caller.keys:
+            _spend(caller, history, now)
+
+
+def _callers() -> Iterator[Caller]:
+    team, new = Plan.objects.get_or_create(slug="sample-team", defaults={"name": "Sample: Team"})
+    for fields in TEAM if new else ():
+        Limit.objects.create(plan=team, **fields)
+    for name, plan, pace, bursts in CLIENTS:
+        if plan == "anonymous":
+            yield Caller(f"i{name}", plan, [], pace, bursts)
+            continue
+        account, new = Account.objects.get_or_create(
+            slug=name.lower().replace(":", "").replace(" ", "-"),
+            defaults={"name": name, "plan": Plan.objects.get(slug=plan)},
+        )
+        for key in ("sample-web", "sample-sync") if new else ():  # nobody learns their secrets
+            APIKey.objects.issue(account=account, name=key, expires_at=None)
+        keys = list(account.keys.order_by("pk").values_list("pk", flat=True))
+        yield Caller(account.subject, plan, keys, pace, bursts)
+
+
+def _backdate(mover: Caller, now: int) -> None:
+    made_up = Change.objects.filter(author=AUTHOR)
+    made_up.filter(action="changed").delete()
+    made_up.update(at=moment(now - (DAYS + 1) * DAY))
+    Change.objects.create(
+        at=moment(now - (STORY + 6) * MINUTE),
+        author=AUTHOR,
+        action="changed",
+        kind="account",
+        object_id=mover.subject[1:],
+        account_id=int(mover.subject[1:]),
+        summary=f"account {CLIENTS[0][0]} (plan: Enterprise → Pro)",
+    )
+
+
+def _demand(
+    caller: Caller, now: int, chance: random.Random, mover: bool
+) -> Iterator[tuple[int, int, bool]]:
+    """When, how many requests, and whether as a burst. Before the last day, an hour at a time."""
+    recent = (now - DAY) // HOUR * HOUR
+    steps = [(at, 60) for at in range(recent - (DAYS - 1) * DAY, recent, HOUR)]
+    for at, minutes in steps + [(at, 1) for at in range(recent, now + 1, MINUTE)]:
+        daily = 1 + 0.55 * math.sin((at % DAY / DAY - 0.33) * math.tau)
+        weekly = 0.65 if at // DAY % 7 in (2, 3) else 1.1
+        usual = caller.pace * minutes * daily * weekly * chance.uniform(0.8, 1.2)
+        yield at, int(usual + chance.random()), False
+        ago, most = (now - at) // MINUTE, PLANS[caller.plan][1]
+        if mover and STORY - 7 < ago <= STORY:
+            yield at, int(most * chance.uniform(1.7, 2.4)), True
+        elif not mover and ago > CALM and chance.random() < caller.bursts * minutes / 60:
+            yield at, int(most * chance.uniform(1.5, 7)), True
+
+
+def _serve(
+    history: History,
+    caller: Caller,
+    at: int,
+    wanted: int,
+    burst: bool,
+    now: int,
+    chance: random.Random,
+    mover: bool,
+) -> None:
+    plan = "enterprise" if mover and at < now - (STORY + 6) * MINUTE else caller.plan
+    limit, most = PLANS[plan]
+    struggling = 9 * HOUR <= now - at < 10 * HOUR
+    mix = {"GET zone-detail": (1.0, 1)} if burst else ENDPOINTS
+    for endpoint, (share, cost) in mix.items():
+        if not (count := int(wanted * share + chance.random())):
+            continue
+        key = caller.keys[burst or cost > 1] if caller.keys else 0
+        who = {"subject": caller.subject, "plan": plan, "key_id": key, "endpoint": endpoint}
+        shed = count // 2 if struggling and plan != "enterprise" and not burst else 0
+        refused = max(count - int(most * 0.8), 0) if burst else 0
+        allowed = count - shed - refused
+        shadowed = allowed - 60 if burst and plan == "sample-team" else 0
+        history.add(Usage, at, who, allowed=allowed, units=allowed * cost, refused=refused)
+        causes = (("rate_limit_exceeded", limit), ("overloaded", ""), ("shadow", "60/minute"))
+        for (code, label), total in zip(causes, (refused, shed, shadowed), strict=True):
+            if total:
+                history.add(Refusal, at, who | {"code": code, "limit": label}, count=total)
+        errors = int(allowed * (0.021 if struggling else 0.002) + chance.random())
+        seconds = allowed * (0.11 if struggling else 0.034) * chance.uniform(0.85, 1.2)
+        outcomes = {"allowed": allowed, "refused": refused, "shed": shed}
+        history.add(Traffic, at, {}, **outcomes, errors=min(errors, allowed), seconds=seconds)
+
+
+def _spend(caller: Caller, history: History, now: int) -> None:
+    """Charge the live counters of an hour and longer with what the history says was used."""
+    client = Client.find(caller.subject)
+    assert client.terms
+    long = [(c, subject) for c, subject in client.own_counts() if c.rate.period >= HOUR]
+    quotas.reset(long)
+    for counter, subject in long:
+        period, dumped = counter.rate.period, json.dumps(counter.dump())
+        used = history.units(subject, now - period if period > DAY else now // period * period)
+        used = min(used, counter.rate.amount)
+        io.run(store().run(False, quotas.budget_of(dumped), (subject,), CHARGE, used))
+        if counter.is_quota:
+            active = quotas.Active(subject, "", caller.plan, client.terms.label(counter), dumped)
+            quotas.checkpoint({quotas.place(counter, subject): active})

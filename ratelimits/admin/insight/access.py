@@ -1,0 +1,35 @@
+"""Who may see and do what on these pages."""
+
+from typing import Any
+
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest
+from django.urls import reverse
+
+from ratelimits.admin.base import may_view
+from ratelimits.reporting.clients import Client, is_subject
+
+
+def may(request: HttpRequest, permission: str) -> bool:
+    user: Any = request.user
+    return bool(user.has_perm(f"ratelimits.{permission}"))
+
+
+def may_open(request: HttpRequest, subject: str) -> bool:
+    """Whoever may see an account may see its use."""
+    return may(request, "view_usage") or (subject[:1] == "a" and may_view(request, "account"))
+
+
+def open_client(request: HttpRequest, subject: str) -> Client:
+    if not may_open(request, subject):
+        raise PermissionDenied
+    if not is_subject(subject):
+        raise Http404
+    return Client.find(subject)
+
+
+def client_url(request: HttpRequest, subject: str) -> str:
+    """Empty if the subject has no page, or none for this user."""
+    if not (is_subject(subject) and may_open(request, subject)):
+        return ""
+    return reverse("admin:ratelimits_client", args=[subject], current_app=request.current_app)

@@ -1,0 +1,55 @@
+"""A client's limits, each with what is in use of it right now."""
+
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from ratelimits.admin.insight import charts
+from ratelimits.admin.insight.times import Times
+from ratelimits.engine import clock
+from ratelimits.engine.rates import HOUR, MINUTE
+from ratelimits.policy.live import policy
+from ratelimits.reporting.clients import Client, Count, readings
+
+PARTS = 10  # keys or members shown for a limit that counts each
+
+
+def meters(client: Client, times: Times) -> dict[str, Any]:
+    counts, terms = client.counts(PARTS), client.terms
+    live = readings(counts)
+    snapshot = policy().current()
+    limits = {limit.id: limit for limit in terms.limits} if terms else {}
+    endpoints = {endpoint.id: str(endpoint) for endpoint in snapshot.endpoints.all}
+    split = {count.counter for count in counts if count.whose}
+    rows = []
+    for count in counts:
+        assert terms
+        counter, reading = count.counter, (live or {}).get(count)
+        whose, limit = count.whose, limits[counter.limit_id]
+        if counter in split and not whose:  # what is left when the keys or members are taken out
+            if not (reading and reading.used):
+                continue
+            whose = _("with no key") if limit.per == "key" else _("with no user")
+        notes = [endpoints.get(limit.endpoint_id or 0), whose]
+        notes += [_("normally %s") % limit.rate if counter.rate != limit.rate else ""]
+        notes += [_("in shadow") if counter.shadow else ""]
+        row = {"limit": terms.label(counter), "notes": " · ".join(filter(None, notes))}
+        if reading:
+            row |= {
+                "used": reading.used,
+                "capacity": counter.rate.capacity,
+                "gauge": charts.gauge(reading.used, counter.rate.capacity),
+                "whole": _whole(count, reading.reset_after, times) if reading.used else "",
+            }
+        rows.append(row | {"by_address": count.subject is None})
+    return {"meters": rows, "redis_down": live is None}
+
+
+def _whole(count: Count, seconds: float, times: Times) -> str:
+    if not count.counter.rate.period:
+        return ""
+    if seconds < 2 * MINUTE:
+        return _("whole in %d s") % max(round(seconds), 1)
+    if seconds <= HOUR:
+        return _("whole in %d min") % round(seconds / MINUTE)
+    return _("whole by %s") % times.full(round(clock.now() + seconds))

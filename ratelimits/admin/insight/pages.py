@@ -1,0 +1,143 @@
+"""The addresses of the dashboard and the support page, and their responses."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import path, re_path
+from django.utils.decorators import method_decorator
+from django.utils.text import slugify
+from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
+
+from ratelimits.admin.base import ModelAdmin
+from ratelimits.admin.insight import dashboard, lookup, support
+from ratelimits.admin.insight.access import client_url, may, may_open, open_client
+from ratelimits.admin.insight.actions import ACTIONS
+from ratelimits.admin.insight.times import PERIODS, period_of
+from ratelimits.models import Traffic
+from ratelimits.models.changes import acting
+from ratelimits.policy.cache import database
+from ratelimits.reporting import export
+from ratelimits.reporting.subjects import names
+
+
+@admin.register(Traffic)
+class DashboardAdmin(ModelAdmin):
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    has_delete_permission = has_change_permission
+
+    def get_urls(self) -> Any:
+        def guarded(view: Any) -> Any:
+            def in_this_site(request: HttpRequest, **arguments: str) -> Any:
+                request.current_app = self.admin_site.name
+                return view(request, **arguments)
+
+            return self.admin_site.admin_view(in_this_site)
+
+        action = rf"^(?P<name>{'|'.join(ACTIONS)})/(?P<subject>.+)/$"
+        return [
+            path("", guarded(self.changelist_view), name="ratelimits_traffic_changelist"),
+            path("csv/", guarded(self.site_csv), name="ratelimits_site_csv"),
+            path("find/", guarded(self.find), name="ratelimits_find"),
+            path("client/<path:subject>/", guarded(self.client), name="ratelimits_client"),
+            path("csv/<path:subject>/", guarded(self.client_csv), name="ratelimits_client_csv"),
+            re_path(action, guarded(self.act), name="ratelimits_client_action"),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        return self._page(request, "dashboard", _("Dashboard"), dashboard.context(request))
+
+    def client(self, request: HttpRequest, subject: str) -> HttpResponse:
+        client = open_client(request, subject)
+        actions = {
+            name: action.title
+            for name, action in ACTIONS.items()
+            if action.applies(client) and may(request, action.permission)
+        }
+        context = support.context(request, client) | {"client": client, "actions": actions}
+        return self._page(request, "client", client.name, context)
+
+    def act(self, request: HttpRequest, name: str, subject: str) -> HttpResponse:
+        action = ACTIONS[name]
+        if not may(request, action.permission):
+            raise PermissionDenied
+        client = open_client(request, subject)
+        if not action.applies(client):
+            raise Http404
+        form = action(client, request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                with acting(request.user), transaction.atomic(database()):
+                    done = form.perform(request.user)
+                    if client.own_account:
+                        self.log_change(request, client.own_account, done)
+            except ValidationError as error:
+                form.add_error(None, error.messages)  # type: ignore[arg-type]
+            else:
+                messages.success(request, done)
+                return HttpResponseRedirect(client_url(request, subject))
+        return self._page(request, "action", action.title, {"client": client, "form": form})
+
+    @method_decorator(sensitive_post_parameters("q"))
+    @sensitive_variables()
+    def find(self, request: HttpRequest) -> HttpResponse:
+        """The box posts, since what is pasted in it may be a key, and addresses are logged."""
+        if not may_open(request, "a"):
+            raise PermissionDenied
+        text = lookup.tidy(request.POST.get("q") or request.GET.get("q", ""))
+        subjects = lookup.find(text, only_accounts=not may(request, "view_usage"))
+        if len(subjects) == 1:
+            return HttpResponseRedirect(client_url(request, subjects[0]))
+        named = names(subjects)
+        found = [(named[s], support.KINDS[s[0]], client_url(request, s)) for s in subjects]
+        context = {"found": found, "searched": bool(text), "most": lookup.MOST}
+        context["q"] = "" if lookup.key_in(text) else text
+        return self._page(request, "find", _("Look up a client"), context)
+
+    def client_csv(self, request: HttpRequest, subject: str) -> HttpResponse:
+        client = open_client(request, subject)
+        try:
+            window = support.window_of(request)[0]
+        except ValidationError:
+            raise Http404 from None
+        return _csv(client.name, export.of_client(window, subject, client.name))
+
+    def site_csv(self, request: HttpRequest) -> HttpResponse:
+        if not may(request, "view_usage"):
+            raise PermissionDenied
+        period, window = period_of(request)
+        return _csv(period, export.of_site(window))
+
+    def _page(
+        self, request: HttpRequest, name: str, title: object, context: dict[str, Any]
+    ) -> HttpResponse:
+        shared = {
+            "title": title,
+            "opts": self.opts,
+            "periods": {period: label for period, (_span, label) in PERIODS.items()},
+            "may_find": may_open(request, "a"),
+        }
+        return TemplateResponse(
+            request,
+            f"admin/ratelimits/insight/{name}.html",
+            self.admin_site.each_context(request) | shared | context,
+        )
+
+
+def _csv(name: str, rows: export.Rows) -> HttpResponse:
+    response = HttpResponse(content_type="text/csv; charset=utf-8")
+    file_name = slugify(f"usage {name}".replace(".", " ").replace(":", " "))[:80]
+    response["Content-Disposition"] = f'attachment; filename="{file_name}.csv"'
+    export.write(rows, response)
+    return response

@@ -1,0 +1,127 @@
+"""What the support page shows of one client."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest
+from django.utils.http import urlencode
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from ratelimits.admin.base import may_view
+from ratelimits.admin.insight import charts
+from ratelimits.admin.insight.meters import meters
+from ratelimits.admin.insight.times import Moment, Times, period_of, read_time
+from ratelimits.engine.rates import DAY, HOUR
+from ratelimits.models import Refusal, Usage
+from ratelimits.reporting import series, timeline
+from ratelimits.reporting.clients import Client
+from ratelimits.reporting.export import key_names
+from ratelimits.reporting.tallies import OVERLOADED, SHADOW
+from ratelimits.reporting.windows import Window
+
+ROWS = 15  # of usage by endpoint, and by key
+EPISODES = 40
+KINDS = {
+    "a": gettext_lazy("Account"),
+    "u": gettext_lazy("User"),
+    "t": gettext_lazy("Tenant"),
+    "i": gettext_lazy("Address"),
+}
+_CAUSES = {
+    "rate_limit_exceeded": gettext_lazy("Over the limit"),
+    "cost_exceeds_plan": gettext_lazy("Costs more than the limit allows at once"),
+    "failed_attempts": gettext_lazy("Too many failed attempts"),
+    "blocked": gettext_lazy("Blocked or suspended"),
+    "invalid_key": gettext_lazy("The key is not valid"),
+    "key_required": gettext_lazy("No key was sent"),
+    "missing_scope": gettext_lazy("The key lacks a scope"),
+    "unavailable": gettext_lazy("Redis was down"),
+    OVERLOADED: gettext_lazy("Shed under overload"),
+    SHADOW: gettext_lazy("Allowed, but over a shadow limit"),
+}
+
+
+def window_of(request: HttpRequest) -> tuple[Window, Moment | None]:
+    """Raises ValidationError if the time that was typed cannot be read."""
+    if text := request.GET.get("at", "").strip():
+        asked = read_time(text)
+        return Window.around(asked.at, Usage), asked
+    return period_of(request)[1], None
+
+
+def context(request: HttpRequest, client: Client) -> dict[str, Any]:
+    (period, window), asked, problems = period_of(request), None, []
+    try:
+        window, asked = window_of(request)
+    except ValidationError as error:
+        problems = error.messages
+    times, subject = Times(asked and asked.zone), client.subject
+
+    def link(start: int) -> str:
+        return f"?{urlencode({'at': times.typed(start)})}#timeline"
+
+    by_key = series.usage_by(window, subject, "key_id", ROWS)
+    story = _story(request, client, window, asked, times)
+    told = [*by_key, *story["events"], *story.get("answer", ())]
+    keys = key_names(row["key_id"] for row in told if "key_id" in row)
+    for row in told:
+        if key_id := row.get("key_id"):
+            row["key"] = keys.get(key_id) or _("Deleted key %d") % key_id
+    usage = series.usage(window, subject)
+    return {
+        **story,
+        **meters(client, Times()),
+        "kind": KINDS[subject[0]],
+        "period": None if asked else period,
+        "query": urlencode({"at": times.typed(asked.at)} if asked else {"period": period}),
+        "zone": times.zone,
+        "problems": problems,
+        "stretch": times.stretch(window.start, window.end, window.span),
+        "requests": charts.requests(window, usage, times, 150, link, asked and asked.at),
+        "by_endpoint": series.usage_by(window, subject, "endpoint", ROWS),
+        "by_key": by_key,
+    }
+
+
+def _story(
+    request: HttpRequest, client: Client, shown: Window, asked: Moment | None, times: Times
+) -> dict[str, Any]:
+    """Refusals and changes in one list, the latest first, and the answer for the time asked."""
+    window = Window.around(asked.at, Refusal) if asked else shown.finest(Refusal)
+    episodes, whole = timeline.episodes(window, client.subject)
+    story: dict[str, Any] = {"cut": not whole or len(episodes) > EPISODES}
+    if asked:
+        then = window.at(asked.at)
+        episodes.sort(key=lambda e: max(e.start - asked.at, asked.at - e.end + 1, 0))
+        answer = timeline.episodes(then, client.subject)[0]
+        story |= {
+            "asked": times.stretch(then.start, then.end, then.span),
+            "forgotten": not then.is_kept(Refusal),
+            "answer": [_event(e, window, times, None) for e in answer[:EPISODES]],
+            "refused": sum(e.count for e in answer if e.code != SHADOW),
+        }
+    events = [_event(e, window, times, asked) for e in episodes[:EPISODES]]
+    if may_view(request, "change"):
+        plans = {e.plan for e in episodes}
+        plans |= {client.terms.plan.slug} if client.terms and client.terms.plan else set()
+        before = DAY if asked else 0  # a cause can come well before its effect
+        changes = timeline.changes(client, plans, window.start - before, window.end + HOUR)
+        story["cut"] |= len(changes) == timeline.MAX_CHANGES
+        events += [
+            {"start": (at := change.at.timestamp()), "when": times.full(at), "change": change}
+            for change in changes
+        ]
+    story["events"] = sorted(events, key=lambda event: event["start"], reverse=True)
+    return story
+
+
+def _event(
+    episode: timeline.Episode, window: Window, times: Times, asked: Moment | None
+) -> dict[str, Any]:
+    return vars(episode) | {
+        "when": times.stretch(episode.start, episode.end, window.span),
+        "cause": _CAUSES.get(episode.code, episode.code),
+        "marked": asked and episode.start <= asked.at < episode.end,
+        "kind": {SHADOW: "shadow", OVERLOADED: "shed"}.get(episode.code, "refused"),
+    }
