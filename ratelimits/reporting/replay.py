@@ -95,7 +95,7 @@ class Replay:
     ) -> bool:
         """False if the request is held, to be decided later. `patience` is None the first time."""
         terms, outcome = price.terms, self._outcome
-        mode = HOLD if terms.delays and patience is None else HIT
+        mode = HOLD if terms.waits and patience is None else HIT
         decision = self._run(terms.budget, whose, mode, price.cost)
         if not decision.allowed:
             wait, left = decision.retry_after, decision.patience if patience is None else patience
