@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from django.db import connections
 from django.utils import translation
 
 from ratelimits import process
@@ -148,3 +149,4 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
         yield browser.new_context(viewport={"width": 1280, "height": 900}).new_page()
         browser.close()
+        connections.close_all()  # beside the loop, the ORM opened one of its own

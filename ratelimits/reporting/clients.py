@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
+from django.db.models import F
 
 from ratelimits.engine import io
 from ratelimits.engine.budget import PEEK, Budget
@@ -51,7 +52,7 @@ class Client:
         caller, account = _caller(subject), None
         if caller and caller.account:
             account = Account.objects.using(database()).filter(pk=caller.account.id).first()
-        terms = caller and all_terms(policy().current(), caller)
+        terms = all_terms(policy().current(), caller) if caller else None
         return cls(subject, names([subject])[subject], caller, terms, account)
 
     @property
@@ -81,23 +82,25 @@ class Client:
                 found += [Count(counter, *part) for part in parts[per]]
         return found
 
-    def own_counts(self) -> list[tuple[Counter, str]]:
+    def own_counts(self, most: int | None = None) -> list[tuple[Counter, str]]:
         """What a reset forgets: nothing that is shared with others, and no slot that is held."""
         return [
             (counter, subject)
-            for counter, subject, whose in self.counts()
+            for counter, subject, whose in self.counts(most)
             if subject and counter.rate.period and (whose or subject == self.subject)
         ]
 
     def _parts(self, per: str, most: int | None) -> list[tuple[str, str]]:
-        account = self.own_account
-        if account and per == "key":
-            keys = APIKey.objects.filter(account=account, revoked_at=None).order_by("-pk")[:most]
-            return list({f"k{key.lineage or key.pk}": key.name for key in list(keys)[::-1]}.items())
-        if account and per == "user":
+        if not (account := self.own_account):
+            return []
+        keys = APIKey.objects.filter(account=account, revoked_at=None)
+        keys = keys.order_by(F("last_used_at").desc(nulls_last=True), "-pk")
+        if per == "key":
+            return list({f"k{key.lineage or key.pk}": key.name for key in keys[:most]}.items())
+        if per == "user":
             members = Membership.objects.filter(account=account).select_related("user")
-            keyed = APIKey.objects.filter(account=account, revoked_at=None, user__isnull=False)
-            rows: list[Any] = [*members[:most], *keyed.select_related("user")[:most]]
+            keyed = keys.filter(user__isnull=False).select_related("user")
+            rows: list[Any] = [*keyed[:most], *members.order_by("-pk")[:most]]
             return list({user_subject(r.user_id): str(r.user.get_username()) for r in rows}.items())
         return []
 

@@ -33,7 +33,7 @@ def usage(window: Window, subject: str) -> Series:
 
 
 def _series(window: Window, rows: QuerySet[Any], columns: dict[str, str]) -> Series:
-    sums = rows.values_list("start").annotate(*map(Sum, columns.values()))
+    sums = rows.values_list("start").annotate(*(Sum(name) for name in columns.values()))
     found = {int(start.timestamp()): totals for start, *totals in sums}
     return {
         name: [found[start][place] if start in found else 0 for start in window.starts]

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db.models import Max, Model
+from django.db.models import IntegerField, Max, Model, Q
 from django.utils.translation import gettext as _
 
 from ratelimits.models import Account, APIKey, Quota, Refusal, Span, Usage
@@ -20,9 +20,9 @@ def names(subjects: Iterable[str]) -> dict[str, str]:
     ids: dict[str, set[str]] = defaultdict(set)
     for subject in subjects:
         ids[subject[:1]].add(subject[1:])
-    accounts = Account.objects.filter(pk__in=_pks(Account, ids["a"]))
-    keys = APIKey.objects.filter(pk__in=_pks(APIKey, ids["k"]))
-    users = get_user_model()._default_manager.filter(pk__in=_pks(get_user_model(), ids["u"]))
+    accounts = Account.objects.filter(_among(Account, ids["a"]))
+    keys = APIKey.objects.filter(_among(APIKey, ids["k"]))
+    users = get_user_model()._default_manager.filter(_among(get_user_model(), ids["u"]))
 
     found = {OTHERS: _("Other addresses"), EVERYONE: _("Everyone"), "i": _("Unknown address")}
     found |= {f"a{pk}": name for pk, name in accounts.values_list("pk", "name")}
@@ -39,13 +39,17 @@ def names(subjects: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _pks(model: type[Model], texts: Iterable[str]) -> list[Any]:
-    """Without those that cannot be a primary key of this model."""
+def _among(model: type[Model], texts: Iterable[str]) -> Q:
+    """At least the rows with these primary keys. A text that cannot be one is left out."""
     field, pks = model._meta.pk, []
     for text in texts:
         with contextlib.suppress(ValidationError):
             pks.append(field.to_python(text))
-    return pks
+    if isinstance(field, IntegerField):
+        pks = [pk for pk in pks if abs(pk) < 2**63]  # SQLite raises on a larger one
+        if len(pks) > 1 and max(pks) - min(pks) < 2 * len(pks):  # much faster than a long list
+            return Q(pk__range=(min(pks), max(pks)))
+    return Q(pk__in=pks)
 
 
 def _tenants(subjects: list[str]) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,12 @@
 """One client's refusals, and the policy changes that could have caused them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from django.db.models import Q, Sum
+from django.utils.translation import gettext_noop
 
+from ratelimits.engine import clock
 from ratelimits.models import Change, Plan, Refusal
 from ratelimits.models.history import moment
 from ratelimits.reporting.clients import Client
@@ -57,4 +59,25 @@ def changes(client: Client, plans: Iterable[str], start: float, end: float) -> l
         about |= Q(kind="ban", summary__endswith=f" {client.subject[1:]}")
     about |= Q(account_id=None, plan_id__in=Plan.objects.filter(slug__in=plans).values("pk"))
     about |= Q(account_id=None, plan_id=None, kind__in=_SITE_WIDE)
-    return list(Change.objects.filter(about, at__range=(moment(start), moment(end)))[:MAX_CHANGES])
+    during = (moment(start), moment(end))
+    made = list(Change.objects.filter(about, at__range=during)[:MAX_CHANGES])
+    found = [*_by_the_clock(client, made, start, end), *made]
+    return sorted(found, key=lambda change: change.at, reverse=True)
+
+
+def _by_the_clock(client: Client, made: list[Change], start: float, end: float) -> Iterator[Change]:
+    """An override starts and ends with nobody's edit, so no stored change tells of that."""
+    if not client.account:
+        return
+    first, last = moment(start), moment(min(end, clock.now()))
+    granted = {c.object_id: c.at for c in made if (c.kind, c.action) == ("override", "added")}
+    overrides = client.account.overrides.select_related("limit").filter(
+        Q(starts_at__range=(first, last)) | Q(ends_at__range=(first, last))
+    )
+    for override in overrides[:MAX_CHANGES]:
+        summary = f"{override._meta.verbose_name} {override}"
+        waited = granted.get(str(override.pk), first) < override.starts_at
+        if waited:
+            yield Change(at=override.starts_at, action=gettext_noop("started"), summary=summary)
+        if override.ends_at <= last:
+            yield Change(at=override.ends_at, action=gettext_noop("ended"), summary=summary)

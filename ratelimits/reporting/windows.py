@@ -23,15 +23,26 @@ class Window(NamedTuple):
         return cls(span, end - (slices or SLICES[span]) * span, end)
 
     @classmethod
-    def around(cls, at: float, model: type[Slice]) -> Self:
+    def around(cls, at: float, model: type[Slice], finest: Span = Span.MINUTE) -> Self:
         """In the finest span that the model still keeps for all of it."""
-        for span in Span:
+        for span in (span for span in Span if span >= finest):
             half = SLICES[span] // 2 * span
             end = min(int(at) // span * span + half, cls.latest(span).end)
             window = cls(span, end - 2 * half, end)
             if window.is_kept(model):
                 break
         return window
+
+    @classmethod
+    def holding(cls, at: float, span: Span) -> Self:
+        """The one slice that this time falls in."""
+        start = int(at) // span * span
+        return cls(span, start, start + span)
+
+    def opened(self, model: type[Slice]) -> "Window":
+        """Around a minute; or the minutes of an hour or the hours of a day, while they are kept."""
+        finer = max((span for span in Span if span < self.span), default=self.span)
+        return Window.around((self.start + self.end) // 2, model, finer)
 
     def is_kept(self, model: type[Slice]) -> bool:
         return self.start >= clock.now() - model.KEPT[self.span].total_seconds()
@@ -40,11 +51,6 @@ class Window(NamedTuple):
         """The same stretch, in as much detail as the model keeps."""
         finer = (self._replace(span=span) for span in Span if span < self.span)
         return next((window for window in finer if window.is_kept(model)), self)
-
-    def at(self, time: float) -> "Window":
-        """The one slice that holds this time."""
-        start = int(time) // self.span * self.span
-        return Window(self.span, start, start + self.span)
 
     @property
     def starts(self) -> range:

@@ -59,7 +59,7 @@ class Reset(Action):
 
     @classmethod
     def applies(cls, client: Client) -> bool:
-        return bool(client.terms and client.terms.limits)
+        return bool(client.own_counts(most=1))
 
     def perform(self, user: Any) -> str:
         client, reason = self.client, self.cleaned_data["reason"]
@@ -69,8 +69,8 @@ class Reset(Action):
             message = _("Redis is not answering, so the budget was not reset. Try again later.")
             raise ValidationError(message) from None
         summary = _("budget of %s") % client.name + (f" ({reason})" if reason else "")
-        account = client.own_account
-        audit.record(*client.change_key, "reset", summary, account_id=account and account.pk)
+        account_id = client.own_account.pk if client.own_account else None
+        audit.record(*client.change_key, "reset", summary, account_id=account_id)
         return _("The budget of %s has been reset.") % client.name
 
 
@@ -105,7 +105,7 @@ class Raise(Action):
 
     def __init__(self, client: Client, data: Any = None) -> None:
         super().__init__(client, data)
-        ids = [x.id for x in self._terms.limits if x.per != Limit.Per.EVERYONE]
+        ids = [x.id for x in self._terms.limits if x.id and x.per != Limit.Per.EVERYONE]
         limits = Limit.objects.filter(pk__in=ids).select_related("plan", "endpoint")
         field: Any = self.fields["limit"]
         field.choices = [("", _("All limits")), *((x.pk, f"{x.place}: {x}") for x in limits)]

@@ -30,7 +30,9 @@ def count(number: float) -> str:
 
 
 def percent(share: float) -> str:
-    return "<0.01%" if 0 < share < 0.0001 else f"{round(share * 100, 2):.3g}%"
+    if 0 < share < 0.0001:
+        return "<0.01%"
+    return f"{round(share * 100, 2 if share < 0.1 else 1):g}%"
 
 
 def duration(seconds: float) -> str:

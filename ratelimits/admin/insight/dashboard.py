@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from ratelimits.admin.base import may_view
 from ratelimits.admin.insight import charts
 from ratelimits.admin.insight.access import client_url, may
-from ratelimits.admin.insight.times import Times, period_of
+from ratelimits.admin.insight.times import PERIODS, Times, period_of
 from ratelimits.models import Alert, Controls
 from ratelimits.reporting import health, series
 from ratelimits.reporting.subjects import names
@@ -27,6 +27,7 @@ def context(request: HttpRequest) -> dict[str, Any]:
     seconds = per_request("seconds", _("Mean response time"))
     found = {
         "period": period,
+        "original": PERIODS[period][1],
         "zone": times.zone,
         "tiles": _tiles({kind: sum(values) for kind, values in traffic.items()}),
         "requests": charts.requests(window, traffic, times, 240),
@@ -61,9 +62,9 @@ def _tiles(totals: dict[str, float]) -> list[tuple[str, str, str, str]]:
             "errors",
             _("5xx share"),
             share,
-            _("%s of those allowed") % charts.count(totals["errors"]),
+            _("%s responses") % charts.count(totals["errors"]),
         ),
-        ("seconds", _("Response time"), mean, _("mean of those allowed")),
+        ("seconds", _("Response time"), mean, _("mean, if allowed")),
     ]
 
 

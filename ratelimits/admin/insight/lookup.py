@@ -66,6 +66,7 @@ def _by_name(text: str, lookup: str) -> list[str]:
     user_ids = list(users.values_list("pk", flat=True)[:MOST])
     member_of = dict(Membership.objects.filter(user__in=user_ids).values_list("user", "account"))
     tenants = Window.latest(Span.DAY).rows(Usage, subject__startswith="t")
+    tenants = tenants.filter(subject__range=("t", "u"))  # which, unlike LIKE, can use the index
     tenants = tenants.filter(any_of("name") | Q(subject=f"t{safe(text)}"))
     return [
         *(f"a{pk}" for pk in accounts.values_list("pk", flat=True)[:MOST]),

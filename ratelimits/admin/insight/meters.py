@@ -1,5 +1,6 @@
 """A client's limits, each with what is in use of it right now."""
 
+from collections import Counter
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -20,7 +21,7 @@ def meters(client: Client, times: Times) -> dict[str, Any]:
     snapshot = policy().current()
     limits = {limit.id: limit for limit in terms.limits} if terms else {}
     endpoints = {endpoint.id: str(endpoint) for endpoint in snapshot.endpoints.all}
-    split = {count.counter for count in counts if count.whose}
+    split = Counter(count.counter for count in counts if count.whose)
     rows = []
     for count in counts:
         assert terms
@@ -33,23 +34,25 @@ def meters(client: Client, times: Times) -> dict[str, Any]:
         notes = [endpoints.get(limit.endpoint_id or 0), whose]
         notes += [_("normally %s") % limit.rate if counter.rate != limit.rate else ""]
         notes += [_("in shadow") if counter.shadow else ""]
-        row = {"limit": terms.label(counter), "notes": " · ".join(filter(None, notes))}
+        row: dict[str, Any] = {"limit": terms.label(counter)}
+        row["notes"] = " · ".join(filter(None, notes))
         if reading:
             row |= {
                 "used": reading.used,
                 "capacity": counter.rate.capacity,
                 "gauge": charts.gauge(reading.used, counter.rate.capacity),
-                "whole": _whole(count, reading.reset_after, times) if reading.used else "",
+                "resets": _resets(count, reading.reset_after, times) if reading.used else "",
             }
         rows.append(row | {"by_address": count.subject is None})
-    return {"meters": rows, "redis_down": live is None}
+    crowded = any(parts >= PARTS for parts in split.values())
+    return {"meters": rows, "redis_down": live is None, "crowded": crowded}
 
 
-def _whole(count: Count, seconds: float, times: Times) -> str:
+def _resets(count: Count, seconds: float, times: Times) -> str:
     if not count.counter.rate.period:
         return ""
     if seconds < 2 * MINUTE:
-        return _("whole in %d s") % max(round(seconds), 1)
+        return _("resets in %d s") % max(round(seconds), 1)
     if seconds <= HOUR:
-        return _("whole in %d min") % round(seconds / MINUTE)
-    return _("whole by %s") % times.full(round(clock.now() + seconds))
+        return _("resets in %d min") % round(seconds / MINUTE)
+    return _("resets on %s") % times.full(round(clock.now() + seconds))

@@ -17,7 +17,8 @@ from ratelimits.admin.base import ModelAdmin
 from ratelimits.admin.insight import dashboard, lookup, support
 from ratelimits.admin.insight.access import client_url, may, may_open, open_client
 from ratelimits.admin.insight.actions import ACTIONS
-from ratelimits.admin.insight.times import PERIODS, period_of
+from ratelimits.admin.insight.meters import meters
+from ratelimits.admin.insight.times import PERIODS, Times, period_of
 from ratelimits.models import Traffic
 from ratelimits.models.changes import acting
 from ratelimits.policy.cache import database
@@ -49,6 +50,7 @@ class DashboardAdmin(ModelAdmin):
             path("csv/", guarded(self.site_csv), name="ratelimits_site_csv"),
             path("find/", guarded(self.find), name="ratelimits_find"),
             path("client/<path:subject>/", guarded(self.client), name="ratelimits_client"),
+            path("meters/<path:subject>/", guarded(self.meters), name="ratelimits_meters"),
             path("csv/<path:subject>/", guarded(self.client_csv), name="ratelimits_client_csv"),
             re_path(action, guarded(self.act), name="ratelimits_client_action"),
         ]
@@ -68,6 +70,10 @@ class DashboardAdmin(ModelAdmin):
         context = support.context(request, client) | {"client": client, "actions": actions}
         return self._page(request, "client", client.name, context)
 
+    def meters(self, request: HttpRequest, subject: str) -> HttpResponse:
+        """The part of the support page that refreshes itself."""
+        return self._page(request, "meters", "", meters(open_client(request, subject), Times()))
+
     def act(self, request: HttpRequest, name: str, subject: str) -> HttpResponse:
         action = ACTIONS[name]
         if not may(request, action.permission):
@@ -83,7 +89,7 @@ class DashboardAdmin(ModelAdmin):
                     if client.own_account:
                         self.log_change(request, client.own_account, done)
             except ValidationError as error:
-                form.add_error(None, error.messages)  # type: ignore[arg-type]
+                form.add_error(None, error.messages)
             else:
                 messages.success(request, done)
                 return HttpResponseRedirect(client_url(request, subject))
@@ -124,7 +130,9 @@ class DashboardAdmin(ModelAdmin):
     ) -> HttpResponse:
         shared = {
             "title": title,
+            "original": title,  # the last breadcrumb
             "opts": self.opts,
+            "has_view_permission": self.has_view_permission(request),
             "periods": {period: label for period, (_span, label) in PERIODS.items()},
             "may_find": may_open(request, "a"),
         }

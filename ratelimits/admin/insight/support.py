@@ -4,16 +4,17 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
-from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from ratelimits.admin.base import may_view
 from ratelimits.admin.insight import charts
 from ratelimits.admin.insight.meters import meters
-from ratelimits.admin.insight.times import Moment, Times, period_of, read_time
+from ratelimits.admin.insight.times import Moment, Times, asked_of, period_of
+from ratelimits.engine import clock
 from ratelimits.engine.rates import DAY, HOUR
-from ratelimits.models import Refusal, Usage
+from ratelimits.models import Ban, Refusal, Run, Span, Usage
+from ratelimits.models.history import moment
 from ratelimits.reporting import series, timeline
 from ratelimits.reporting.clients import Client
 from ratelimits.reporting.export import key_names
@@ -44,10 +45,8 @@ _CAUSES = {
 
 def window_of(request: HttpRequest) -> tuple[Window, Moment | None]:
     """Raises ValidationError if the time that was typed cannot be read."""
-    if text := request.GET.get("at", "").strip():
-        asked = read_time(text)
-        return Window.around(asked.at, Usage), asked
-    return period_of(request)[1], None
+    asked = asked_of(request)
+    return asked.slice.opened(Usage) if asked else period_of(request)[1], asked
 
 
 def context(request: HttpRequest, client: Client) -> dict[str, Any]:
@@ -59,7 +58,7 @@ def context(request: HttpRequest, client: Client) -> dict[str, Any]:
     times, subject = Times(asked and asked.zone), client.subject
 
     def link(start: int) -> str:
-        return f"?{urlencode({'at': times.typed(start)})}#timeline"
+        return f"?{times.query(start, window.span)}#timeline"
 
     by_key = series.usage_by(window, subject, "key_id", ROWS)
     story = _story(request, client, window, asked, times)
@@ -69,45 +68,49 @@ def context(request: HttpRequest, client: Client) -> dict[str, Any]:
         if key_id := row.get("key_id"):
             row["key"] = keys.get(key_id) or _("Deleted key %d") % key_id
     usage = series.usage(window, subject)
+    marked = asked.at if asked and asked.span <= window.span else None
     return {
         **story,
         **meters(client, Times()),
         "kind": KINDS[subject[0]],
+        "bans": _bans(subject) if may_view(request, "ban") else [],
         "period": None if asked else period,
-        "query": urlencode({"at": times.typed(asked.at)} if asked else {"period": period}),
+        "query": times.query(asked.at, asked.span) if asked else f"period={period}",
         "zone": times.zone,
         "problems": problems,
         "stretch": times.stretch(window.start, window.end, window.span),
-        "requests": charts.requests(window, usage, times, 150, link, asked and asked.at),
+        "requests": charts.requests(window, usage, times, 150, link, marked),
         "by_endpoint": series.usage_by(window, subject, "endpoint", ROWS),
         "by_key": by_key,
     }
+
+
+def _bans(subject: str) -> list[tuple[Ban, str]]:
+    current = Ban.objects.filter(subject=subject, expires_at__gt=moment(clock.now()))
+    return [(ban, Times().full(ban.expires_at.timestamp())) for ban in current]
 
 
 def _story(
     request: HttpRequest, client: Client, shown: Window, asked: Moment | None, times: Times
 ) -> dict[str, Any]:
     """Refusals and changes in one list, the latest first, and the answer for the time asked."""
-    window = Window.around(asked.at, Refusal) if asked else shown.finest(Refusal)
+    window = (asked.slice.opened(Refusal) if asked else shown).finest(Refusal)
     episodes, whole = timeline.episodes(window, client.subject)
     story: dict[str, Any] = {"cut": not whole or len(episodes) > EPISODES}
     if asked:
-        then = window.at(asked.at)
-        episodes.sort(key=lambda e: max(e.start - asked.at, asked.at - e.end + 1, 0))
-        answer = timeline.episodes(then, client.subject)[0]
-        story |= {
-            "asked": times.stretch(then.start, then.end, then.span),
-            "forgotten": not then.is_kept(Refusal),
-            "answer": [_event(e, window, times, None) for e in answer[:EPISODES]],
-            "refused": sum(e.count for e in answer if e.code != SHADOW),
-        }
+        then = Window.holding(asked.at, max(asked.span, window.span))
+        episodes.sort(key=lambda e: max(e.start - then.end + 1, then.start - e.end + 1, 0))
+        story |= _answer(client, then, times)
+        nearest = next((e for e in episodes if e.code != SHADOW), None)
+        if nearest and not story["refused"]:  # a customer's clock and memory are seldom exact
+            story["nearest"] = _event(nearest, window, times, None)
     events = [_event(e, window, times, asked) for e in episodes[:EPISODES]]
     if may_view(request, "change"):
         plans = {e.plan for e in episodes}
         plans |= {client.terms.plan.slug} if client.terms and client.terms.plan else set()
         before = DAY if asked else 0  # a cause can come well before its effect
         changes = timeline.changes(client, plans, window.start - before, window.end + HOUR)
-        story["cut"] |= len(changes) == timeline.MAX_CHANGES
+        story["cut"] |= len(changes) >= timeline.MAX_CHANGES
         events += [
             {"start": (at := change.at.timestamp()), "when": times.full(at), "change": change}
             for change in changes
@@ -116,12 +119,25 @@ def _story(
     return story
 
 
+def _answer(client: Client, then: Window, times: Times) -> dict[str, Any]:
+    episodes, collected = timeline.episodes(then, client.subject)[0], Run.last_finished()
+    return {
+        "asked": times.stretch(then.start, then.end, then.span),
+        "asked_in": "UTC" if then.span == Span.DAY else times.zone,
+        "forgotten": not then.is_kept(Refusal),
+        "unfinished": not collected or collected.timestamp() < then.end,
+        "answer": [_event(e, then, times, None) for e in episodes[:EPISODES]],
+        "refused": sum(e.count for e in episodes if e.code != SHADOW),
+    }
+
+
 def _event(
     episode: timeline.Episode, window: Window, times: Times, asked: Moment | None
 ) -> dict[str, Any]:
     return vars(episode) | {
         "when": times.stretch(episode.start, episode.end, window.span),
         "cause": _CAUSES.get(episode.code, episode.code),
-        "marked": asked and episode.start <= asked.at < episode.end,
+        "query": times.query(episode.start, window.span),
+        "marked": asked and episode.start < asked.slice.end and asked.slice.start < episode.end,
         "kind": {SHADOW: "shadow", OVERLOADED: "shed"}.get(episode.code, "refused"),
     }

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.utils import dateformat, timezone
+from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -33,6 +34,19 @@ _TIME = re.compile(
 class Moment(NamedTuple):
     at: int  # Unix seconds
     zone: tzinfo
+    span: Span = Span.MINUTE  # a bar of a chart stands for a whole hour or day
+
+    @property
+    def slice(self) -> Window:
+        return Window.holding(self.at, self.span)
+
+
+def asked_of(request: HttpRequest) -> Moment | None:
+    """Raises ValidationError if the time that was typed cannot be read."""
+    if not (text := request.GET.get("at", "").strip()):
+        return None
+    spans = {span.name.lower(): span for span in Span}
+    return read_time(text)._replace(span=spans.get(request.GET.get("whole", ""), Span.MINUTE))
 
 
 def period_of(request: HttpRequest) -> tuple[str, Window]:
@@ -104,6 +118,11 @@ class Times:
             return f"{when:%Y-%m-%d %H:%M %z}"
         own = self.zone == timezone.get_current_timezone()
         return f"{when:%Y-%m-%d %H:%M}" + ("" if own else f" {self.zone}")
+
+    def query(self, at: float, span: Span) -> str:
+        """As `asked_of` takes it."""
+        whole = {} if span == Span.MINUTE else {"whole": span.name.lower()}
+        return urlencode({"at": self.typed(at), **whole})
 
     def tick(self, at: float, span: Span) -> str:
         return self._write(at, _("M j"), UTC) if span == Span.DAY else self._write(at, "H:i")

@@ -1,0 +1,17 @@
+"use strict";
+{
+  const part = document.querySelector("[data-refresh]");
+
+  const refresh = async () => {
+    if (!document.hidden) {
+      // A redirect leads to the login page, which must not end up inside this one.
+      const answer = await fetch(part.dataset.refresh, { redirect: "error" }).catch(() => null);
+      part.classList.toggle("rl-stale", !answer?.ok);
+      if (answer?.ok) {
+        part.innerHTML = await answer.text().catch(() => part.innerHTML);
+      }
+    }
+    setTimeout(refresh, 5000);
+  };
+  setTimeout(refresh, 5000);
+}
