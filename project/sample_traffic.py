@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from django.db import transaction
+from django.utils.text import slugify
 
 from ratelimits.engine import clock, io
 from ratelimits.engine.budget import CHARGE
@@ -24,7 +25,7 @@ from ratelimits.reporting.clients import Client
 
 AUTHOR = "sample data"
 DAYS = 30
-STORY = 35  # minutes ago, the first account was moved to a smaller plan, and then ran into it
+MOVED, STORY = 41, 35  # minutes ago, the first account went to a smaller plan, and ran into it
 CALM = 17  # the last minutes have no refusals, so that no alert is sent about made-up traffic
 ENDPOINTS = {"GET zone-detail": (0.92, 1), "GET zone-list": (0.08, 10)}  # share, cost
 TEAM = [
@@ -40,7 +41,7 @@ PLANS = {
     "anonymous": ("10/minute, burst 5", 10),
     "sample-team": ("120/minute", 120),
 }
-# An account's name or an address, its plan, requests a minute, and the chance of a burst in an hour.
+# An account's name or an address, its plan, requests a minute, and bursts an hour.
 CLIENTS = [
     ("Sample: Harbour Maps", "pro", 26, 0.02),
     ("Sample: Night Freight", "enterprise", 210, 0.0),
@@ -59,18 +60,19 @@ class Caller(NamedTuple):
     keys: list[int]
     pace: float
     bursts: float
+    moved: bool = False
 
 
 class History:
     """Totals for every span that still keeps the time that they are added at."""
 
     def __init__(self, now: int) -> None:
-        self._now = now
+        self.now = now
         self.rows: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
 
     def add(self, model: type[Slice], at: int, who: dict[str, Any], **totals: float) -> None:
         for span in Span:
-            if self._now - at < model.KEPT[span].total_seconds():
+            if self.now - at < model.KEPT[span].total_seconds():
                 self.rows[model, span, at // span * span, *who.items()].update(totals)
 
     def units(self, subject: str, since: float) -> int:
@@ -90,59 +92,65 @@ class History:
             )
 
 
+def add_accounts() -> None:
+    """Needs the starter plans."""
+    with acting(AUTHOR):
+        team = Plan.objects.create(slug="sample-team", name="Sample: Team")
+        for fields in TEAM:
+            Limit.objects.create(plan=team, **fields)
+        for name, slug, _pace, _bursts in CLIENTS:
+            if slug != "anonymous":
+                plan = Plan.objects.get(slug=slug)
+                account = Account.objects.create(slug=slugify(name), name=name, plan=plan)
+                for key in ("sample-web", "sample-sync"):  # nobody learns their secrets
+                    APIKey.objects.issue(account=account, name=key, expires_at=None)
+
+
+def backdate_policy() -> None:
+    """Date every change so far before the history, which could not have happened without them."""
+    Change.objects.update(at=moment(clock.now() - (DAYS + 1) * DAY))
+
+
 @transaction.atomic
 def seed() -> None:
-    """Needs the starter plans. Running it again replaces the sample history."""
+    """Replace the sample history with one that ends now. Deleting the sample accounts ends it."""
     now, chance = int(clock.now()) // MINUTE * MINUTE, random.Random(0)
-    with acting(AUTHOR):
-        callers = list(_callers())
-    _backdate(callers[0], now)
-    history = History(now)
+    callers, history = list(_callers()), History(now)
+    Change.objects.filter(author=AUTHOR, action="changed").delete()
     for caller in callers:
-        for at, wanted, burst in _demand(caller, now, chance, caller is callers[0]):
-            _serve(history, caller, at, wanted, burst, now, chance, caller is callers[0])
+        for at, wanted, burst in _demand(caller, now, chance):
+            _serve(history, caller, at, wanted, burst, chance)
     history.save()
     for caller in callers:
+        if caller.moved:
+            _record_move(caller, now)
         if caller.keys:
-            _spend(caller, history, now)
+            _spend(caller, history)
 
 
 def _callers() -> Iterator[Caller]:
-    team, new = Plan.objects.get_or_create(slug="sample-team", defaults={"name": "Sample: Team"})
-    for fields in TEAM if new else ():
-        Limit.objects.create(plan=team, **fields)
-    for name, plan, pace, bursts in CLIENTS:
+    accounts = Account.objects.in_bulk([slugify(row[0]) for row in CLIENTS], field_name="slug")
+    for name, plan, pace, bursts in CLIENTS if accounts else ():
         if plan == "anonymous":
             yield Caller(f"i{name}", plan, [], pace, bursts)
-            continue
-        account, new = Account.objects.get_or_create(
-            slug=name.lower().replace(":", "").replace(" ", "-"),
-            defaults={"name": name, "plan": Plan.objects.get(slug=plan)},
-        )
-        for key in ("sample-web", "sample-sync") if new else ():  # nobody learns their secrets
-            APIKey.objects.issue(account=account, name=key, expires_at=None)
-        keys = list(account.keys.order_by("pk").values_list("pk", flat=True))
-        yield Caller(account.subject, plan, keys, pace, bursts)
+        elif account := accounts.get(slugify(name)):
+            keys = list(account.keys.order_by("pk").values_list("pk", flat=True))
+            yield Caller(account.subject, plan, keys, pace, bursts, name == CLIENTS[0][0])
 
 
-def _backdate(mover: Caller, now: int) -> None:
-    made_up = Change.objects.filter(author=AUTHOR)
-    made_up.filter(action="changed").delete()
-    made_up.update(at=moment(now - (DAYS + 1) * DAY))
+def _record_move(caller: Caller, now: int) -> None:
     Change.objects.create(
-        at=moment(now - (STORY + 6) * MINUTE),
+        at=moment(now - MOVED * MINUTE),
         author=AUTHOR,
         action="changed",
         kind="account",
-        object_id=mover.subject[1:],
-        account_id=int(mover.subject[1:]),
+        object_id=caller.subject[1:],
+        account_id=int(caller.subject[1:]),
         summary=f"account {CLIENTS[0][0]} (plan: Enterprise → Pro)",
     )
 
 
-def _demand(
-    caller: Caller, now: int, chance: random.Random, mover: bool
-) -> Iterator[tuple[int, int, bool]]:
+def _demand(caller: Caller, now: int, chance: random.Random) -> Iterator[tuple[int, int, bool]]:
     """When, how many requests, and whether as a burst. Before the last day, an hour at a time."""
     recent = (now - DAY) // HOUR * HOUR
     steps = [(at, 60) for at in range(recent - (DAYS - 1) * DAY, recent, HOUR)]
@@ -152,30 +160,26 @@ def _demand(
         usual = caller.pace * minutes * daily * weekly * chance.uniform(0.8, 1.2)
         yield at, int(usual + chance.random()), False
         ago, most = (now - at) // MINUTE, PLANS[caller.plan][1]
-        if mover and STORY - 7 < ago <= STORY:
+        if caller.moved and STORY - 7 < ago <= STORY:
             yield at, int(most * chance.uniform(1.7, 2.4)), True
-        elif not mover and ago > CALM and chance.random() < caller.bursts * minutes / 60:
+        elif not caller.moved and ago > CALM and chance.random() < caller.bursts * minutes / 60:
             yield at, int(most * chance.uniform(1.5, 7)), True
 
 
 def _serve(
-    history: History,
-    caller: Caller,
-    at: int,
-    wanted: int,
-    burst: bool,
-    now: int,
-    chance: random.Random,
-    mover: bool,
+    history: History, caller: Caller, at: int, wanted: int, burst: bool, chance: random.Random
 ) -> None:
-    plan = "enterprise" if mover and at < now - (STORY + 6) * MINUTE else caller.plan
+    ago = history.now - at
+    plan = "enterprise" if caller.moved and ago > MOVED * MINUTE else caller.plan
     limit, most = PLANS[plan]
-    struggling = 9 * HOUR <= now - at < 10 * HOUR
-    mix = {"GET zone-detail": (1.0, 1)} if burst else ENDPOINTS
+    struggling = 9 * HOUR <= ago < 10 * HOUR
+    mix = ENDPOINTS
+    if burst:
+        mix = {"GET zone-list": (1.0, 10)} if plan == "free" else {"GET zone-detail": (1.0, 1)}
     for endpoint, (share, cost) in mix.items():
         if not (count := int(wanted * share + chance.random())):
             continue
-        key = caller.keys[burst or cost > 1] if caller.keys else 0
+        key = caller.keys[-1 if burst or cost > 1 else 0] if caller.keys else 0
         who = {"subject": caller.subject, "plan": plan, "key_id": key, "endpoint": endpoint}
         shed = count // 2 if struggling and plan != "enterprise" and not burst else 0
         refused = max(count - int(most * 0.8), 0) if burst else 0
@@ -192,9 +196,9 @@ def _serve(
         history.add(Traffic, at, {}, **outcomes, errors=min(errors, allowed), seconds=seconds)
 
 
-def _spend(caller: Caller, history: History, now: int) -> None:
+def _spend(caller: Caller, history: History) -> None:
     """Charge the live counters of an hour and longer with what the history says was used."""
-    client = Client.find(caller.subject)
+    client, now = Client.find(caller.subject), history.now
     assert client.terms
     long = [(c, subject) for c, subject in client.own_counts() if c.rate.period >= HOUR]
     quotas.reset(long)

@@ -74,6 +74,12 @@ def test_the_printed_lines_reach_a_429_and_an_alert_and_it_runs_twice(shell):
     assert sign_in(second, second.password)
     assert "Signed in as admin" in second.client.get("/").text
     assert "Enterprise" in second.client.get("/admin/ratelimits/plan/").text
+    dashboard = second.client.get("/admin/ratelimits/traffic/?period=hour").text
+    assert "made-up sample traffic" in dashboard
+    mover = re.search(r'href="([^"]+)">Sample: Harbour Maps', dashboard)[1]
+    story = second.client.get(mover).text
+    assert story.count("plan: Enterprise → Pro") == story.count("Over the limit") == 1
+    assert "Added plan" not in story
     assert second.client.get("/static/admin/css/base.css").status_code == 200
     assert second.client.get("/api/zones/UTC/", headers=key).status_code == 200  # the old key
     stop(second)

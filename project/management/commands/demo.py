@@ -40,9 +40,10 @@ class Command(BaseCommand):
             process.reset()
             _check_redis()
             call_command("migrate", verbosity=0)
-            periodic.run()  # brings back the quotas of an earlier run
             if not Plan.objects.exists():
                 _fill_database()
+            periodic.run()  # brings back the quotas of an earlier run
+            sample_traffic.seed()
             facts = {"url": url, "password": _new_password(), "key": _new_key()}
             server.set_app(StaticFilesHandler(get_wsgi_application()))
             process.Every(TICK, periodic.run)
@@ -67,10 +68,11 @@ def _check_redis() -> None:
         raise CommandError(message) from None
 
 
-@transaction.atomic
 def _fill_database() -> None:
-    call_command("loaddata", "ratelimits_starter", "demo", verbosity=0)
-    sample_traffic.seed()
+    with transaction.atomic():
+        call_command("loaddata", "ratelimits_starter", "demo", verbosity=0)
+        sample_traffic.add_accounts()
+    sample_traffic.backdate_policy()  # after the commit, which is when loaddata's are recorded
 
 
 def _new_password() -> str:
