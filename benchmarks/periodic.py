@@ -5,7 +5,7 @@ Run it with `python -m benchmarks.periodic`. It exits with 1 if a run takes 5 s 
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import django
@@ -22,11 +22,12 @@ ACCOUNTS, OLD_ROWS, CALLS_EACH, RUNS, TARGET = 10_000, 1_000_000, 3, 3, 5.0
 BATCH = 1000  # events: about what a busy process sends each second
 
 
-def configure(postgres: PostgresServer, redis: RedisServer) -> None:
+def configure(postgres: PostgresServer, redis: RedisServer, **more: Any) -> None:
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres"}
+    apps = ["django.contrib.auth", "django.contrib.contenttypes", "ratelimits"]
     settings.configure(
+        **{"INSTALLED_APPS": apps} | more,
         SECRET_KEY="only-for-benchmarks",
-        INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "ratelimits"],
         DATABASES={"default": database | {"HOST": "127.0.0.1", "PORT": postgres.port}},
         CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis.url}},
         RATELIMITS={"TIMEOUT": 5},
@@ -36,25 +37,26 @@ def configure(postgres: PostgresServer, redis: RedisServer) -> None:
     call_command("loaddata", "ratelimits_starter", verbosity=0)
 
 
-def populate() -> list[Any]:
-    """Accounts on the starter's pro plan, with a key each and 100 past hours of use."""
+def populate(past: Mapping[int, int], count: int = ACCOUNTS) -> list[Any]:
+    """Accounts on the starter's pro plan, each with a key and so many slices of use by span."""
     from ratelimits.models import Account, APIKey, Plan, Usage
     from ratelimits.policy.callers import read_keys
 
     pro = Plan.objects.get(slug="pro")
     accounts = Account.objects.bulk_create(
-        Account(slug=f"c{n}", name=f"Client {n}", plan=pro) for n in range(ACCOUNTS)
+        Account(slug=f"c{n}", name=f"Client {n}", plan=pro) for n in range(count)
     )
     APIKey.objects.bulk_create(APIKey(account=a, name="key", digest=a.slug) for a in accounts)
     with connection.cursor() as cursor:
-        cursor.execute(
-            f"""INSERT INTO {Usage._meta.db_table} (span, start, digest,
-                subject, name, plan, key_id, endpoint, allowed, units, refused)
-            SELECT 3600, date_trunc('hour', now()) - ago * interval '1 hour', id,
-                'a' || account_id, '', 'pro', id, 'lookup', 10, 10, 0
-            FROM generate_series(1, %s) ago, {APIKey._meta.db_table}""",
-            [OLD_ROWS // ACCOUNTS],
-        )
+        for span, slices in past.items():
+            cursor.execute(
+                f"""INSERT INTO {Usage._meta.db_table} (span, start, digest,
+                    subject, name, plan, key_id, endpoint, allowed, units, refused)
+                SELECT {span}, to_timestamp(%s - ago * {span}), id,
+                    'a' || account_id, '', 'pro', id, 'lookup', 10, 10, 0
+                FROM generate_series(%s, 1, -1) ago, {APIKey._meta.db_table} ORDER BY ago DESC""",
+                [int(time.time()) // span * span, slices],
+            )
         cursor.execute("ANALYZE")
     return [caller for _, caller in read_keys("default", [account.slug for account in accounts])]
 
@@ -90,7 +92,7 @@ def measure(redis: RedisServer) -> float:
     from ratelimits.models import Quota, Span, Usage
     from ratelimits.reporting import periodic
 
-    callers, runs, tallying = populate(), [], []
+    callers, runs, tallying = populate({Span.HOUR.value: OLD_ROWS // ACCOUNTS}), [], []
     for _ in range(RUNS):
         tallying.append(serve(callers))
         runs.append(timed(periodic.run))
