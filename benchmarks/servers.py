@@ -27,7 +27,11 @@ ROOT_URLCONF = "bench_urls"
 DATABASES["default"]["CONN_MAX_AGE"] = None
 MIDDLEWARE = [] if os.environ["BENCH_MIDDLEWARE"] == "no" else MIDDLEWARE[-1:]
 """
-KEYS = "from benchmarks import ours\nfor key in ours.keys(ours.plan(ours.THREE), 1000): print(*key.values())"
+KEYS = """
+from benchmarks import ours
+for key in ours.keys(ours.plan(ours.THREE), 1000):
+    print(*key.values())
+"""
 IN_TURN = """
 local requests, turn = {}, 0
 function init()
@@ -47,7 +51,9 @@ def wrk(url: str, script: Path, seconds: int) -> tuple[float, str]:
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     if "Non-2xx" in output:
         sys.exit(output)
-    return float(re.findall(r"Requests/sec: +(\S+)", output)[0]), re.findall(r"99% +(\S+)", output)[0]
+    return float(re.findall(r"Requests/sec: +(\S+)", output)[0]), re.findall(r"99% +(\S+)", output)[
+        0
+    ]
 
 
 def redis_cpu(redis: RedisServer) -> tuple[float, int]:
@@ -77,7 +83,9 @@ def main() -> None:
             wrk(f"{base}/{kind}/{variant}", script, 6)
             before = redis_cpu(redis)
             rate, p99 = wrk(f"{base}/{kind}/{variant}", script, 10)
-            seconds, calls = (now - then for now, then in zip(redis_cpu(redis), before, strict=True))
+            seconds, calls = (
+                now - then for now, then in zip(redis_cpu(redis), before, strict=True)
+            )
         limited = variant == "limited"
         cpu = f"{seconds / calls * 1e6:.0f}" if limited else ""
         rows.append((server, "key, three limits" if limited else "none", f"{rate:,.0f}", p99, cpu))

@@ -73,18 +73,34 @@ def interfaces() -> list[Pair]:
     algorithms = ("token_bucket", "fixed_window", "sliding_window", "sliding_log")
     return [
         (we("Throttle, three limits", wsgi(ours.throttled_view(), everyone), three), bare),
-        (we("Middleware, three limits", wsgi(ours.drf_view(), everyone, [MIDDLEWARE]), three), bare),
-        (we("Both, three limits", wsgi(ours.throttled_view(), everyone, [MIDDLEWARE]), three), bare),
+        (
+            we("Middleware, three limits", wsgi(ours.drf_view(), everyone, [MIDDLEWARE]), three),
+            bare,
+        ),
+        (
+            we("Both, three limits", wsgi(ours.throttled_view(), everyone, [MIDDLEWARE]), three),
+            bare,
+        ),
         (we("Decorator, three limits", wsgi(ours.drf_view(decorate), everyone)), bare),
-        (we("Middleware, ASGI", asgi(loop, ours.async_view, everyone, [MIDDLEWARE]), three), bare_async),
+        (
+            we("Middleware, ASGI", asgi(loop, ours.async_view, everyone, [MIDDLEWARE]), three),
+            bare_async,
+        ),
         (we("Decorator, ASGI", asgi(loop, decorate(ours.async_view), everyone)), bare_async),
-        (we("limiter.hit", direct(lambda k: limiter.hit(k, *rivals.THREE).allowed), None, True), None),
+        (
+            we("limiter.hit", direct(lambda k: limiter.hit(k, *rivals.THREE).allowed), None, True),
+            None,
+        ),
         (we("limiter.ahit", ahit, None, True), None),
         *(one(name.replace("_", " "), rate="1000000/hour", algorithm=name) for name in algorithms),
         one("leaky bucket", rate="1000/second", algorithm="leaky_bucket"),
         one("concurrency (two round trips)", rate="3 concurrent"),
         (
-            we("Login protection (two round trips)", wsgi(login, everyone, [MIDDLEWARE]), ours.for_anonymous([])),
+            we(
+                "Login protection (two round trips)",
+                wsgi(login, everyone, [MIDDLEWARE]),
+                ours.for_anonymous([]),
+            ),
             Candidate("", wsgi(login, everyone)),
         ),
         (we("A key's first use (SQLite)", cold), bare),
@@ -115,14 +131,17 @@ def endpoints_at_scale() -> list[Pair]:
         def routes(view: Any, count: int = count) -> list[Any]:
             groups = (range(n, min(n + 40, count)) for n in range(0, count, 40))
             return [
-                path(f"g{g[0] // 40}/", include([path(f"r{n}/<id>", view, name=f"r{n}") for n in g]))
+                path(
+                    f"g{g[0] // 40}/", include([path(f"r{n}/<id>", view, name=f"r{n}") for n in g])
+                )
                 for g in groups
             ]
 
         def prepare(count: int = count) -> None:
             Endpoint.objects.all()._raw_delete("default")
             Endpoint.objects.bulk_create(
-                Endpoint(match=f"r{n}" if n % 2 else f"/g{n // 40}/r{n}/*", cost=2) for n in range(count)
+                Endpoint(match=f"r{n}" if n % 2 else f"/g{n // 40}/r{n}/*", cost=2)
+                for n in range(count)
             )
             three()
 
@@ -137,7 +156,10 @@ def endpoints_at_scale() -> list[Pair]:
 
 def report(pairs: list[Pair], rounds: int, calls: int = CLIENTS) -> None:
     measure(list({id(c): c for pair in pairs for c in pair if c}.values()), rounds, calls)
-    added = [(c.name, f"{c.micros - (bare.micros if bare else 0):.0f}", f"{c.micros:.0f}") for c, bare in pairs]
+    added = [
+        (c.name, f"{c.micros - (bare.micros if bare else 0):.0f}", f"{c.micros:.0f}")
+        for c, bare in pairs
+    ]
     table(("Path", "Microseconds added", "Whole"), added)
 
 
@@ -150,7 +172,9 @@ def queries_after_an_edit(run: Any) -> None:
     queries: list[object] = []
     with connection.execute_wrapper(lambda call, *query: queries.append(1) or call(*query)):
         run(20_000)
-    print(f"After a limit is edited, 20,000 requests with as many keys make {len(queries)} queries.\n")
+    print(
+        f"After a limit is edited, 20,000 requests with as many keys make {len(queries)} queries.\n"
+    )
 
 
 def memory_over_addresses() -> None:
@@ -165,13 +189,17 @@ def memory_over_addresses() -> None:
         run(1)
         if number in (100_000, 500_000, 1_000_000):
             tallies().flush()
-            peaks.append((f"{number:,}", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
+            peaks.append(
+                (f"{number:,}", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+            )
     table(("Distinct addresses", "Peak memory of the process, MiB"), peaks)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["interfaces", "scale", "memory"], default="interfaces", nargs="?")
+    parser.add_argument(
+        "part", choices=["interfaces", "scale", "memory"], default="interfaces", nargs="?"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
     with site() as (redis, _):

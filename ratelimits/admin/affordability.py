@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 
 from ratelimits import models
 from ratelimits.engine.counters import COST
+from ratelimits.gate.coverage import coverable
 from ratelimits.gate.routes import Route, marks_of
-from ratelimits.gate.site_urls import site_urls
 from ratelimits.models.plans import METHODS
 from ratelimits.policy.endpoints import best
 from ratelimits.policy.snapshot import Limit, Plan, Rows, Snapshot
@@ -68,12 +68,13 @@ def _routes(snapshot: Snapshot) -> list[Route]:
     """Each endpoint, and each view whose cost is a constant in code."""
     endpoints = snapshot.endpoints
     routes = {str(endpoint): Route(snapshot, endpoint) for endpoint in endpoints.all}
-    for url in site_urls().all:
+    for url in coverable().all:
+        name = url.match.view_name
         for method in METHODS:
-            marks = marks_of(url.view, None, method)
+            marks = marks_of(url.match.func, None, method)
             if any(isinstance(mark.cost, int) for mark in marks):
-                found = endpoints.by_path(url.glob, method), endpoints.by_name(url.name, method)
-                route = Route(snapshot, best(*found), marks, method=method, name=url.name)
+                found = endpoints.by_path(url.glob, method), endpoints.by_name(name, method)
+                route = Route(snapshot, best(*found), marks, method=method, name=name)
                 if route.cost > routes.setdefault(route.label, route).cost:
                     routes[route.label] = route
     return [route for route in routes.values() if not route.exempt]

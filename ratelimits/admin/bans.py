@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from ratelimits.admin.base import PolicyAdmin
 from ratelimits.engine.server import Unavailable
-from ratelimits.gate import lifting
+from ratelimits.gate import bans
 from ratelimits.models import Ban
 from ratelimits.models.changes import acting
 
@@ -61,14 +61,14 @@ class BanAdmin(PolicyAdmin):
         if not self.has_lift_permission(request):
             raise PermissionDenied
         if who := request.POST.get("who", "").strip():
-            _lift(request, lifting.subjects_named(who))
+            _lift(request, bans.subjects_named(who))
         return redirect(self.url("ban_changelist"))
 
 
 def _lift(request: HttpRequest, subjects: Iterable[str]) -> None:
     try:
         with acting(request.user, "lifted"):
-            count = lifting.lift(subjects)
+            count = bans.lift(subjects)
     except Unavailable:
         messages.error(request, _("Redis cannot be reached. Bans were lifted, but not lockouts."))
     else:

@@ -14,7 +14,7 @@ from ratelimits.admin import affordability
 from ratelimits.admin.base import PolicyAdmin, PolicyForm
 from ratelimits.admin.fields import Suggesting
 from ratelimits.admin.limits import EndpointLimitInline, PlanLimitInline, listed
-from ratelimits.gate.site_urls import site_urls, suggestions
+from ratelimits.gate.coverage import coverable
 from ratelimits.models import Endpoint, Limit, Plan
 
 
@@ -50,6 +50,12 @@ class PlanAdmin(PolicyAdmin):
         affordability.warn(request, plan_id=form.instance.pk)
 
 
+def suggestions() -> list[tuple[str, str]]:
+    """Each URL's name beside its path, or its path if it has no name."""
+    offered = {url.title: url.glob if url.match.url_name else "" for url in coverable().all[::-1]}
+    return sorted(offered.items())
+
+
 class EndpointForm(PolicyForm):
     class Meta:
         widgets = {"match": Suggesting(suggestions)}
@@ -82,14 +88,14 @@ class EndpointAdmin(PolicyAdmin):
 
     @admin.display(description=_("matches"))
     def matches(self, endpoint: Endpoint) -> str:
-        if urls := site_urls().matching(endpoint.match):
+        if urls := coverable().matching(endpoint.match):
             return Truncator(", ".join(dict.fromkeys(url.glob for url in urls))).chars(120)
         return format_html('<strong class="ratelimits-bad">{}</strong>', _("Matches no URL"))
 
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         endpoint = form.instance
-        if not site_urls().matching(endpoint.match):
+        if not coverable().matching(endpoint.match):
             text = _("“%(match)s” matches none of this site's URLs. Check its spelling.")
             messages.warning(request, text % {"match": endpoint.match})
         affordability.warn(request, endpoint_id=endpoint.pk)

@@ -8,8 +8,9 @@ from django.core import checks
 
 from ratelimits.checks.middleware import ADD_IT, OURS, is_a, places
 from ratelimits.conf import conf
+from ratelimits.gate.catalog import URL
+from ratelimits.gate.coverage import coverable
 from ratelimits.gate.routes import Mark, has_throttle, marks_of
-from ratelimits.gate.site_urls import URL, site_urls
 from ratelimits.models.plans import METHODS
 
 _THROTTLE = "ratelimits.drf.classes.PlanThrottle"
@@ -36,7 +37,9 @@ def enforcement() -> Iterator[checks.CheckMessage]:
 
 
 def limited_by_themselves() -> bool:
-    return any(has_throttle(url.view) or any(m.limits for m in _marks(url)) for url in _urls())
+    return any(
+        has_throttle(url.match.func) or any(m.limits for m in _marks(url)) for url in _urls()
+    )
 
 
 def drf_users() -> Iterator[checks.CheckMessage]:
@@ -45,8 +48,8 @@ def drf_users() -> Iterator[checks.CheckMessage]:
     blind = [
         url
         for prefix in conf().PATHS
-        for url in site_urls().matching(f"{prefix}*")
-        if not has_throttle(url.view)
+        for url in coverable().matching(f"{prefix}*")
+        if not has_throttle(url.match.func)
         and not any(mark.exempt for mark in _marks(url))
         and not all(is_a(c, _AUTHENTICATOR, _SESSION) for c in _classes(url, "authentication"))
     ]
@@ -117,7 +120,7 @@ def misplaced_classes() -> Iterator[checks.CheckMessage]:
 
 def paths() -> Iterator[checks.CheckMessage]:
     for prefix in conf().PATHS if _urls() else ():
-        if "*" in prefix or not site_urls().matching(f"{prefix}*"):
+        if "*" in prefix or not coverable().matching(f"{prefix}*"):
             starts = sorted({"/" + url.glob[1:].partition("/")[0] for url in _urls()})
             yield checks.Warning(
                 f"RATELIMITS['PATHS'] holds {prefix!r}, but no URL starts with that.",
@@ -128,18 +131,18 @@ def paths() -> Iterator[checks.CheckMessage]:
 
 
 def _urls() -> list[URL]:
-    return site_urls().all if getattr(settings, "ROOT_URLCONF", None) else []
+    return coverable().all if getattr(settings, "ROOT_URLCONF", None) else []
 
 
 def _marks(url: URL) -> set[Mark]:
-    return {mark for method in METHODS for mark in marks_of(url.view, None, method)}
+    return {mark for method in METHODS for mark in marks_of(url.match.func, None, method)}
 
 
 def _classes(url: URL, kind: str) -> list[Any]:
     """A DRF view's classes of one kind, with `A | B` and `~A` taken apart."""
     name = f"{kind}_classes"
-    given = getattr(getattr(url.view, "cls", None), name, ())
-    given = getattr(url.view, "initkwargs", {}).get(name, given)
+    given = getattr(getattr(url.match.func, "cls", None), name, ())
+    given = getattr(url.match.func, "initkwargs", {}).get(name, given)
     return list(_operands(given)) if isinstance(given, list | tuple) else []
 
 
@@ -150,6 +153,6 @@ def _operands(classes: Iterable[Any]) -> Iterator[Any]:
 
 
 def _names(urls: list[URL]) -> str:
-    names = list(dict.fromkeys(url.name if url.named else url.glob for url in urls))
+    names = list(dict.fromkeys(url.title for url in urls))
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

@@ -49,6 +49,11 @@ class Budget:
         )
         self._calendar = (0.0, 0.0, b"")  # from when, until when, the spec
 
+    @classmethod
+    def alone(cls, counter: Counter) -> "Budget":
+        """One counter, on the call's only subject, taking the call's cost as its charge."""
+        return cls([replace(counter, per=0, meter=COST)])
+
     def keys(self, prefix: str, subjects: Subjects) -> list[str]:
         """One hash tag for each subject, so that its keys share a Cluster slot."""
         return [f"{prefix}{{{subjects[per]}}}{suffix}" for per, suffix in self._keys]

@@ -3,7 +3,6 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from ratelimits.conf import conf
@@ -21,7 +20,6 @@ from ratelimits.engine.budget import (
     Subjects,
     pack_call,
 )
-from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.local import Local
 from ratelimits.engine.location import Location
@@ -194,7 +192,7 @@ class Store:
     ) -> Decision:
         if mode in (HIT, HOLD):
             if on_outage != "local":
-                allowed = on_outage == "allow"
+                allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
                 wait = None if allowed else 1.0
                 return Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
             if (known := self.refusals.standing(budget, subjects, cost)) is not None:
@@ -218,6 +216,14 @@ class Store:
         decision = budget.read(reply, mode)
         decision.degraded = True
         return decision
+
+    def amend(
+        self, budget: Budget, subject: str, mode: int, cost: int = 0, times: int = 1, since: int = 0
+    ) -> Decision:
+        """Bookkeeping: no fallback, and no claim to a share in an outage. Raises Unavailable."""
+        call = pack_call(mode, round((clock.supplied or 0) * 1000), cost, times, since, 0)
+        keys = budget.keys(self.prefix, (subject,))
+        return budget.read(self.script(SCRIPT, keys, budget.spec(clock.now), call), mode)
 
     def reset(self, budget: Budget, subjects: Subjects) -> None:
         """Forget everything under the budget's keys. Raises Unavailable."""
@@ -257,12 +263,8 @@ class Store:
 
     def _pay_debts(self) -> None:
         for counter, subject, when, units in self._debts.take():
-            budget = Budget([replace(counter, per=0, meter=COST)])
-            call = pack_call(CHARGE, round((clock.supplied or 0) * 1000), units, 1, when * 1000, 0)
             try:
-                self.script(
-                    SCRIPT, budget.keys(self.prefix, (subject,)), budget.spec(clock.now), call
-                )
+                self.amend(Budget.alone(counter), subject, CHARGE, units, 1, when * 1000)
             except Unavailable as failure:
                 if not failure.maybe_ran:
                     self._debts.owe(counter, subject, when, units)

@@ -11,6 +11,7 @@ from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.rates import Algorithm, InvalidRate, Rate
 from ratelimits.engine.store import store
 from ratelimits.gate import refusals
+from ratelimits.gate.addresses import client_address
 from ratelimits.gate.refusals import Refusal
 from ratelimits.gate.routes import Route
 from ratelimits.gate.shedding import shed
@@ -29,7 +30,7 @@ def screen(request: HttpRequest, visit: Visit, route: Route) -> bool:
         refusals.suspended() if suspended else check_scopes(route, caller)
     )
     if not verdict and snapshot.has_rules and (route.planned or terms.limits):
-        verdict = check_rules(snapshot, request, visit, caller)
+        verdict = check_rules(snapshot, request, caller)
     if snapshot.sheds and route.planned and not isinstance(verdict, Refusal):
         verdict = shed(snapshot, request, visit, route, terms.plan) or verdict
     if isinstance(verdict, Refusal):
@@ -54,11 +55,9 @@ def check_scopes(route: Route, caller: Caller) -> Refusal | None:
     return None if passes else refusals.missing_scopes(route.scopes, bool(caller.key))
 
 
-def check_rules(
-    snapshot: Snapshot, request: HttpRequest, visit: Visit, caller: Caller | None
-) -> Refusal | bool:
+def check_rules(snapshot: Snapshot, request: HttpRequest, caller: Caller | None) -> Refusal | bool:
     """A refusal for a blocked client, True for one that is let past all limits, else False."""
-    address, rules = visit.address(request), snapshot.rules
+    address, rules = client_address(request.META), snapshot.rules
     account = caller.account.id if caller and caller.account else None
     action = rules.action(account, address.number, request.META.get("HTTP_USER_AGENT", ""))
     if action:
@@ -94,9 +93,9 @@ async def count_failure(
     if visit.failure_counted or not conf().ENABLED:
         return None
     visit.failure_counted = True
-    if snapshot.has_rules and (ruled := check_rules(snapshot, request, visit, None)):
+    if snapshot.has_rules and (ruled := check_rules(snapshot, request, None)):
         return None if ruled is True else ruled
-    address, budget = visit.address(request), failures_budget(snapshot)
+    address, budget = client_address(request.META), failures_budget(snapshot)
     if address.number is None or not budget.counters:
         return None
     decision = await store().hit(aio, budget, (address.subject,), 1, 0, "local")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.contrib.auth import get_user_model
@@ -15,6 +16,7 @@ from ratelimits.engine.budget import CHARGE, Budget
 from ratelimits.engine.counters import Counter as EngineCounter
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
+from ratelimits.gate import addresses, names
 from ratelimits.gate.access import guard
 from ratelimits.models import Ban
 from ratelimits.models.changes import acting
@@ -48,22 +50,15 @@ class Bans:
                 self.write()
 
     def write(self) -> None:
-        refused, lockouts, self._refused, self._lockouts = (
-            self._refused,
-            self._lockouts,
-            Counter(),
-            {},
-        )
+        refused, self._refused = self._refused, Counter()
+        lockouts, self._lockouts = self._lockouts, {}
         controls = live.policy().snapshot.controls
         budget = guard((controls.ban_after, 0, ":ban"))
         for address, count in refused.most_common(_EACH_SECOND) if budget.counters else ():
             if not io.run(store().run(False, budget, (address,), CHARGE, count)).remaining:
                 _add(Ban.Kind.BAN, address, address[1:], controls.ban_minutes * 60)
-                io.run(
-                    store().run(
-                        False, budget, (address,), CHARGE, budget.counters[0].rate.amount, -1
-                    )
-                )
+                spent = budget.counters[0].rate.amount
+                io.run(store().run(False, budget, (address,), CHARGE, spent, -1))
         for subject, (name, seconds) in lockouts.items():
             if name is None:
                 _add(Ban.Kind.ADDRESS, subject, subject[1:], seconds)
@@ -96,14 +91,24 @@ def _add(kind: str, subject: str, label: str, seconds: float) -> None:
             Ban.objects.get_or_create(kind=kind, subject=subject, defaults=until)
 
 
-def lift(subject: str) -> int:
-    """End the bans and lockouts of an address ("i…") or a name ("n…"), and say how many there were.
+def subjects_named(who: str) -> list[str]:
+    """What typed text may stand for: a login name, and an address if it reads as one."""
+    address = addresses.parse(who.strip().removesuffix("/64"))
+    return [f"n{names.digest(who)}", *([address.subject] if address.number is not None else [])]
 
-    Raises Unavailable when Redis is down.
+
+def lift(subjects: Iterable[str]) -> int:
+    """End the bans and lockouts of addresses ("i…") and names ("n…"), and say how many there were.
+
+    Raises Unavailable when Redis is down. Bans, which are only rows, have ended even so.
     """
-    any_rate = Rate.parse("1/second")
-    store().reset(Budget(EngineCounter(any_rate, group=group) for group in _GROUPS), (subject,))
-    return Ban.objects.filter(subject=subject).delete()[0]
+    subjects = sorted(set(subjects))
+    ended = sum(Ban.objects.filter(kind=Ban.Kind.BAN, subject=s).delete()[0] for s in subjects)
+    counts = Budget(EngineCounter(Rate.parse("1/second"), group=group) for group in _GROUPS)
+    for subject in subjects:
+        store().reset(counts, (subject,))
+        ended += Ban.objects.filter(subject=subject).delete()[0]
+    return ended
 
 
 bans = per_process(Bans)

@@ -17,6 +17,7 @@ from ratelimits.gate.routes import Route, has_throttle, route_of
 from ratelimits.models.plans import METHODS
 from ratelimits.policy.snapshot import Snapshot
 
+SEGMENT = "\0"  # in a shape, a parameter that holds no slash. * is one that may.
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 
 
@@ -27,12 +28,30 @@ class URL:
 
     @functools.cached_property
     def _template(self) -> str:
-        return "/" + "".join(normalize(p.regex.pattern)[-1][0] for p in self.patterns)
+        return "/" + "".join(_template(p.regex.pattern) for p in self.patterns)
+
+    @functools.cached_property
+    def shape(self) -> str:
+        """The paths that it takes, after any language prefix."""
+        regexes = [p.regex.pattern for p in self.patterns[self.by_language :]]
+        parts = (_PARAMETER.sub("*" if ".+" in r else SEGMENT, _template(r)) for r in regexes)
+        open_ended = ".*" in regexes[-1] or not regexes[-1].endswith(("$", r"\Z"))
+        return "/" + "".join(parts) + "*" * open_ended
+
+    @property
+    def glob(self) -> str:
+        """As staff type it: /api/reports/*/."""
+        return re.sub(rf"[*{SEGMENT}]+", "*", self.shape)
 
     @property
     def path(self) -> str:
         """As customers read it: /api/reports/{pk}/."""
         return get_script_prefix().rstrip("/") + _PARAMETER.sub(r"{\1}", self._template)
+
+    @property
+    def title(self) -> str:
+        """What an endpoint for it would match: its name, or else its path."""
+        return self.match.view_name if self.match.url_name else self.glob
 
     @property
     def sample(self) -> str:
@@ -56,13 +75,10 @@ class URL:
         return [m for m in METHODS if m != "OPTIONS" and (cls is None or m.lower() in served)]
 
     def route(self, snapshot: Snapshot, method: str) -> Route:
-        request, func, view = request_to(self.sample, method), self.match.func, None
-        request.resolver_match = self.match
+        request = request_to(self.sample, method)
         if self.by_language:
             request.LANGUAGE_CODE = get_language() or settings.LANGUAGE_CODE
-        if has_throttle(func):
-            view = object.__new__(func.cls)  # type: ignore[attr-defined]
-        return route_of(snapshot, request, (), view)
+        return route_to(snapshot, request, self.match)
 
     def is_guarded(self) -> bool:
         """Whether the middleware or the throttle sees it. If not, only decorators apply."""
@@ -70,6 +86,10 @@ class URL:
 
     def is_limited(self, route: Route) -> bool:
         return bool(route.declared) or (self.is_guarded() and not route.free)
+
+
+def _template(regex: str) -> str:
+    return normalize(regex)[-1][0]  # the last has every optional part
 
 
 def site_urls(urlconf: Any = None) -> list[URL]:
@@ -92,6 +112,14 @@ def request_to(path_info: str, method: str = "GET") -> HttpRequest:
     request.method, request.path_info = method, path_info
     request.path = get_script_prefix().rstrip("/") + path_info
     return request
+
+
+def route_to(snapshot: Snapshot, request: HttpRequest, match: ResolverMatch | None) -> Route:
+    """The route that the request would take, were it served."""
+    request.resolver_match, view = match, None
+    if match and has_throttle(match.func):
+        view = object.__new__(match.func.cls)  # type: ignore[attr-defined]
+    return route_of(snapshot, request, (), view)
 
 
 def has_middleware() -> bool:

@@ -14,6 +14,7 @@ from django.views.decorators.debug import sensitive_variables
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
 from ratelimits.gate import refusals
+from ratelimits.gate.addresses import client_address
 from ratelimits.gate.visit import Visit
 from ratelimits.models import tokens
 from ratelimits.policy.cache import Policy, SQLUnavailable
@@ -47,7 +48,7 @@ async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Polic
     digest = tokens.digest(secret)
     del secret  # an error report shows a frame's variables
     try:
-        caller = policy.keys.get(digest) or await io.blocking(aio, _find, request, visit, policy)
+        caller = policy.keys.get(digest) or await io.blocking(aio, _find, request, policy)
     except SQLUnavailable:
         visit.key_refusal = refusals.unavailable()
         return
@@ -57,15 +58,17 @@ async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Polic
         visit.key_refusal = refusals.bad_key(expired=caller.key.expires > 0)
     elif caller.account.suspended:
         visit.key_refusal = refusals.suspended()
-    elif (networks := caller.key.networks) and not _within(networks, visit.address(request).number):
+    elif (networks := caller.key.networks) and not _within(
+        networks, client_address(request.META).number
+    ):
         visit.key_refusal = refusals.wrong_network()
     else:
         visit.keyed = caller
 
 
 @sensitive_variables()
-def _find(request: HttpRequest, visit: Visit, policy: Policy) -> Caller | None:
-    return policy.find_key(presented(request.META) or "", visit.address(request).subject)
+def _find(request: HttpRequest, policy: Policy) -> Caller | None:
+    return policy.find_key(presented(request.META) or "", client_address(request.META).subject)
 
 
 def _within(networks: str, address: int | None) -> bool:

@@ -23,6 +23,7 @@ from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
 from ratelimits.gate import captcha, names, refusals
 from ratelimits.gate.access import check_rules, guard
+from ratelimits.gate.addresses import client_address
 from ratelimits.gate.bans import bans
 from ratelimits.gate.visit import Visit
 from ratelimits.models import Controls
@@ -63,11 +64,11 @@ class Attempt:
         """Raises PermissionDenied, which stops `authenticate()`, when there is no room."""
         self.begun, visit, request = True, self._visit, self._request
         _, snapshot = await live.current(aio)
-        address, browser = visit.address(request), names.browser(request, self._name)
+        address, browser = client_address(request.META), names.browser(request, self._name)
         pers = [NAME] if self._given is not None else []
         if browser:
             pers = [BROWSER]
-        elif address.number is not None and check_rules(snapshot, request, visit, None) is not True:
+        elif address.number is not None and check_rules(snapshot, request, None) is not True:
             pers.append(ADDRESS)
         self._subjects = subjects = (address.subject, f"n{self._name}", f"d{browser}")
         self._tried = budget(snapshot.controls, TRIED, *pers)

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from ratelimits import signals
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.gate.addresses import locate
+from ratelimits.gate.addresses import client_address, locate
 from ratelimits.gate.bans import bans
 from ratelimits.gate.refusals import Refusal
 from ratelimits.gate.visit import Visit
@@ -39,7 +39,7 @@ def report_refusal(
     )
     may_ban = route is None or route.snapshot.controls.ban_after
     if may_ban and refusal.status == 429 and caller.subject[0] == "i":
-        address = visit.address(request)
+        address = client_address(request.META)
         if address.number is not None:
             bans().refused(address.subject)
 

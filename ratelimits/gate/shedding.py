@@ -8,6 +8,7 @@ import weakref
 from django.http import HttpRequest
 
 from ratelimits.gate import refusals
+from ratelimits.gate.addresses import client_address
 from ratelimits.gate.refusals import Refusal
 from ratelimits.gate.routes import Route
 from ratelimits.gate.visit import Visit
@@ -47,7 +48,7 @@ def _load(snapshot: Snapshot, request: HttpRequest, visit: Visit) -> float:
     if controls.shed_in_flight:
         load = (len(in_flight()) + 1) / controls.shed_in_flight
     stamp = controls.shed_queue_ms and _STAMP.match(request.META.get("HTTP_X_REQUEST_START", ""))
-    if stamp and controls.shed_queue_ms and visit.address(request).via_trusted_proxy:
+    if stamp and controls.shed_queue_ms and client_address(request.META).via_trusted_proxy:
         queued = time.time() - float(f"{stamp[1]}.{stamp[2]}")
         load = max(load, queued * 1000 / controls.shed_queue_ms)
     return load

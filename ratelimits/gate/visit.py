@@ -8,7 +8,6 @@ from django.http import HttpRequest
 from ratelimits.engine.budget import Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.slots import Held
-from ratelimits.gate.addresses import Address, client_address
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.terms import Terms
 
@@ -48,9 +47,6 @@ class Visit:
     in_flight = False
     signed_in_as: str | None = None  # the digest of a name whose password was right
     cache_control: str | None = None  # the view's own, before "private" was added
-
-    def address(self, request: HttpRequest) -> Address:
-        return client_address(request.META)
 
     def covers(self, mark: "Mark") -> bool:
         """Whether the decorator's limits have been applied, or will be by the throttle."""

@@ -11,7 +11,8 @@ from django.urls import Resolver404, ResolverMatch, get_resolver
 from django.utils import translation
 
 from ratelimits.engine.counters import COST, REQUESTS, Counter
-from ratelimits.gate.routes import Route, has_throttle, route_of
+from ratelimits.gate.catalog import route_to
+from ratelimits.gate.routes import Route
 from ratelimits.policy.cache import database
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.policy.terms import Terms
@@ -58,10 +59,7 @@ class Pricing:
                 match = self._resolve(request.path_info)
         else:
             match = self._resolve(request.path_info)
-        request.resolver_match, view = match, None
-        if match and has_throttle(match.func):
-            view = object.__new__(match.func.cls)  # type: ignore[attr-defined]
-        return route_of(self._snapshot, request, (), view)
+        return route_to(self._snapshot, request, match)
 
     def _resolve(self, path: str) -> ResolverMatch | None:
         try:

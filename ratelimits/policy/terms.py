@@ -37,7 +37,8 @@ class Terms:
             counters = [replace(counter, shadow=True) for counter in counters]
         self.budget = Budget(counters)
         self.leased = bool(plan and plan.leased and counters and can_lease(self.budget))
-        self.waits = self.budget.has_slots or any(counter.max_delay for counter in counters)
+        self.delays = any(counter.max_delay for counter in counters)
+        self.waits = self.delays or self.budget.has_slots
         self.weighted = snapshot.weighted
         self.memo: dict[object, Any] = {}
 

@@ -10,14 +10,13 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from django.db import connections
 
 from ratelimits.engine import clock
-from ratelimits.engine.budget import RESET, RESTORE, SCRIPT, Budget, pack_call
-from ratelimits.engine.counters import COST, Counter
+from ratelimits.engine.budget import RESET, RESTORE, Budget
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.engine.store import store
@@ -53,11 +52,7 @@ def place(counter: Counter, subject: str) -> int:
 
 @functools.lru_cache(maxsize=4096)
 def budget_of(dumped: str) -> Budget:
-    return _alone(Counter.load(json.loads(dumped)))
-
-
-def _alone(counter: Counter) -> Budget:
-    return Budget([replace(counter, per=0, meter=COST)])
+    return Budget.alone(Counter.load(json.loads(dumped)))
 
 
 def reset(counted: Iterable[tuple[Counter, str]]) -> None:
@@ -67,7 +62,7 @@ def reset(counted: Iterable[tuple[Counter, str]]) -> None:
         for some in chunks([place(*pair) for pair in pairs]):
             Quota.objects.filter(digest__in=some).delete()
         for counter, subject in pairs:
-            _call(_alone(counter), subject, RESET)
+            store().amend(Budget.alone(counter), subject, RESET)
     store().refusals.forget(tuple(subject for _, subject in pairs))
 
 
@@ -143,22 +138,12 @@ def _reconcile(places: Sequence[int], active: Mapping[int, Active], loss: int) -
 
 def _restore(budget: Budget, subject: str, old: Stored | None, loss: int) -> Decision:
     if old is None:
-        return _call(budget, subject, RESTORE)
+        return store().amend(budget, subject, RESTORE)
     rate, used = budget.counters[0].rate, old.used
     if rate.algorithm in BUCKETS:  # it has gone on draining
         used = min(used, max(math.ceil((old.ends - clock.now()) * rate.amount / rate.period), 0))
     if loss == Run.Loss.ROLLED_BACK:  # the record may predate its first checkpoint: never add to it
-        _call(budget, subject, RESTORE)
+        store().amend(budget, subject, RESTORE)
     # A sliding count may be below its checkpoint only because time has passed.
     top_up = loss and (rate.algorithm in BUCKETS or rate.algorithm is Algorithm.FIXED_WINDOW)
-    return _call(budget, subject, RESTORE, used, 2 if top_up else 1, round(old.ends * 1000))
-
-
-def _call(
-    budget: Budget, subject: str, mode: int, units: int = 0, times: int = 1, until: int = 0
-) -> Decision:
-    """Not through `Store.run`, which would give this process a share of each limit in an outage."""
-    counting = store()
-    call = pack_call(mode, round((clock.supplied or 0) * 1000), units, times, until, 0)
-    keys = budget.keys(counting.prefix, (subject,))
-    return budget.read(counting.script(SCRIPT, keys, budget.spec(clock.now), call), mode)
+    return store().amend(budget, subject, RESTORE, used, 2 if top_up else 1, round(old.ends * 1000))

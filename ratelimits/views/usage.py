@@ -16,6 +16,7 @@ from ratelimits.engine.decision import Reading
 from ratelimits.engine.store import store
 from ratelimits.gate.access import check_rules
 from ratelimits.gate.pricing import subjects_of
+from ratelimits.gate.routes import Route
 from ratelimits.gate.visit import plain, visit_of
 from ratelimits.policy import live
 from ratelimits.policy.accounts import all_terms
@@ -49,10 +50,10 @@ class UsageView(CallerView):
 
 def _read(seen: Request, snapshot: Snapshot, caller: Caller) -> Json:
     request, terms = plain(seen), all_terms(snapshot, caller)
-    visit, enforced = visit_of(request), terms.budget.only(lambda counter: not counter.shadow)
-    if not enforced.counters or check_rules(snapshot, request, visit, caller) is True:
+    enforced = terms.budget.only(lambda counter: not counter.shadow)
+    if not enforced.counters or check_rules(snapshot, request, caller) is True:
         return {}
-    subjects = io.run(subjects_of(False, request, seen, visit, terms, caller))
+    subjects = io.run(subjects_of(False, request, seen, Route(snapshot), terms, caller))
     decision = io.run(store().run(False, enforced, subjects, PEEK, 0))
     readings = {reading.counter: reading for reading in decision.readings}
     usual = Terms(snapshot, terms.plan, terms.limits).budget.counters

@@ -6,7 +6,7 @@ from django.urls import include, path, re_path
 
 from ratelimits.admin.insight import peaks
 from ratelimits.decorators import cost
-from ratelimits.gate.site_urls import site_urls
+from ratelimits.gate.coverage import coverable
 from ratelimits.models import Change, Endpoint, Limit, Plan
 from ratelimits.reporting import periodic
 from tests.admin.pages import ADMIN, errors, submit, told
@@ -207,7 +207,7 @@ def test_the_sites_url_names_are_offered_but_not_the_admins(admin_client):
     ],
 )
 def test_what_an_endpoint_matches(match, found):
-    assert bool(site_urls().matching(match)) is found
+    assert bool(coverable().matching(match)) is found
 
 
 def test_an_endpoint_that_matches_nothing_is_saved_and_flagged(admin_client):

@@ -81,7 +81,8 @@ def later(monkeypatch):
 
     def move(seconds):
         now = time.monotonic
-        monkeypatch.setattr(time, "monotonic", lambda: now() + seconds)
+        for name in ("time.monotonic", "ratelimits.gate.flow.monotonic"):
+            monkeypatch.setattr(name, lambda: now() + seconds)
 
     return move
 

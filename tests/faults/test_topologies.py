@@ -86,7 +86,7 @@ def test_a_cluster_that_the_settings_do_not_name_is_explained(cluster, configure
 def test_moving_the_slot_that_probes_a_node_is_no_outage(clustered):
     server = store().server
     server.beat("me", True)
-    probe = next(key for key in clustered.nodes[1].client.keys() if key.endswith(b":live"))
+    probe = clustered.nodes[1].client.keys("*:live")[0]
     with clustered.moving(probe):
         server.beat("me", True)
         assert server.down_since is None

@@ -14,6 +14,7 @@ from django.utils.decorators import sync_and_async_middleware
 from ratelimits.decorators import exempt
 from ratelimits.engine.store import store
 from ratelimits.gate import shedding
+from ratelimits.gate.addresses import client_address
 from ratelimits.gate.visit import visit_of
 from ratelimits.policy import live
 from tests.site import urls
@@ -52,7 +53,7 @@ def state(request):
 def seen(request):
     visit = visit_of(request)
     load = shedding._load(live.policy().current(), request, visit)
-    return JsonResponse({"address": visit.address(request).text, "load": load})
+    return JsonResponse({"address": client_address(request.META).text, "load": load})
 
 
 def _closed(request):

@@ -183,7 +183,7 @@ def test_an_address_that_keeps_hammering_is_banned_until_lifted(client, host):
     assert response.status_code == 403
     assert 1700 < int(response["Retry-After"]) <= 1800
     assert statuses(keyed_client(make_account(plan)), 1, **hammer) == [200]
-    assert lift("i203.0.113.7") == 1
+    assert lift(["i203.0.113.7"]) == 1
     assert statuses(client, 1, **hammer) == [429]
 
 

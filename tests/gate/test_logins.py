@@ -205,7 +205,7 @@ def test_staff_see_and_lift_lockouts():
     refused(6, name="hunter2", address="203.0.113.8")
     bans().write()
     assert sorted(ban.label for ban in Ban.objects.all()) == ["(no such account)", "acme"]
-    lift(Ban.objects.get(label="acme").subject)
+    lift([Ban.objects.get(label="acme").subject])
     assert attempt(password="right").status_code == 302
 
 

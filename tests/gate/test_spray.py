@@ -17,7 +17,10 @@ from tests.support.policy import make_plan
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_hundred_thousand_random_identities_from_one_address(redis_server, clock, settings):
+def test_a_hundred_thousand_random_identities_from_one_address(
+    redis_server, clock, settings, monkeypatch
+):
+    monkeypatch.setattr("ratelimits.policy.cache.FRESH_FOR", 3600)  # however slow the machine
     settings.MIDDLEWARE = [name for name in settings.MIDDLEWARE if "Csrf" not in name]
     settings.ROOT_URLCONF = "tests.gate.test_logins"
     make_plan("20/minute", default_for="anonymous")

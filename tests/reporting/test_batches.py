@@ -86,7 +86,7 @@ def test_reading_stops_if_the_list_shifts_under_it(host):
     assert [batch.number for batch in reading] == list(range(2, 102))
 
 
-@pytest.mark.skipif(connection.vendor == "sqlite", reason="threads cannot share this database")
+@pytest.mark.postgres  # threads cannot share the SQLite one
 @pytest.mark.django_db(transaction=True)
 def test_overlapping_runs_count_each_batch_once():
     failures = []

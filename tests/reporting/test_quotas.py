@@ -233,7 +233,7 @@ def test_restoring_never_undoes_a_reset(clock, customer, lose):
     assert (left(client), left(other)) == (10, 6)
 
 
-@pytest.mark.skipif(connection.vendor == "sqlite", reason="threads cannot share this database")
+@pytest.mark.postgres  # threads cannot share the SQLite one
 @pytest.mark.django_db(transaction=True)
 def test_a_reset_waits_for_a_restore_under_way(customer):
     client = customer("10/month")

@@ -4,7 +4,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils import timezone
 
 from ratelimits.engine.server import Unavailable
-from ratelimits.gate import lifting
+from ratelimits.gate import bans
 from ratelimits.management.tables import table
 from ratelimits.models import Ban
 from ratelimits.models.changes import acting
@@ -28,10 +28,10 @@ class Command(BaseCommand):
             return
         if bool(options["who"]) == options["all"]:
             raise CommandError("Give either addresses and login names, or --all.")
-        subjects = [subject for who in options["who"] for subject in lifting.subjects_named(who)]
+        subjects = [subject for who in options["who"] for subject in bans.subjects_named(who)]
         try:
             with acting("ratelimits_bans", "lifted"):
-                count = lifting.lift(subjects or current.values_list("subject", flat=True))
+                count = bans.lift(subjects or current.values_list("subject", flat=True))
         except Unavailable:
             message = "Redis cannot be reached. Bans were lifted, but not lockouts."
             raise CommandError(message) from None
