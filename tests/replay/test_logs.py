@@ -126,3 +126,9 @@ def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
     call_command("loaddata", "ratelimits_starter", verbosity=0)
     call_command(*shlex.split(command.removeprefix("$ python manage.py ")))
     assert capsys.readouterr().out == printed
+
+
+def test_a_report_with_nothing_counted_says_why(replay, line, configure):
+    configure(PATHS=["/v2/"])
+    assert 'outside RATELIMITS["PATHS"]' in replay([line(request="GET /plain/")], text=True)
+    assert "The log is empty." in replay(b"", text=True)

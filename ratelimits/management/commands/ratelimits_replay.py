@@ -169,6 +169,10 @@ def _as_text(report: dict[str, Any]) -> str:
     ]
     if report["start"]:
         lines.append("The log runs from {start} to {end}.".format(**report))
+    if not report["start"]:
+        lines.append("The log is empty.")
+    elif not report["clients"]:
+        lines.append('No request was counted: each is exempt, or outside RATELIMITS["PATHS"].')
     clients = [
         "{refused:>9,}  {client}, of {requests:,}: ".format(**client)
         + "; ".join(f"{count:,} by {limit}" for limit, count in client["by_limit"].items())
