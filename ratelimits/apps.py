@@ -1,4 +1,4 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.utils.translation import gettext_lazy as _
 
 
@@ -18,7 +18,7 @@ class RateLimitsConfig(AppConfig):
         hooks.install()
         caching.install()
         Store.on_outage = outage.watch
-        if self.apps.is_installed("drf_spectacular"):
+        if apps.is_installed("drf_spectacular"):
             from ratelimits.drf import schema
 
             schema.install()

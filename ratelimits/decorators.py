@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterable
+from types import CellType
 from typing import Any, TypeVar
 
 from asgiref.sync import iscoroutinefunction
@@ -16,6 +17,7 @@ from ratelimits.engine.counters import REQUESTS
 from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
 from ratelimits.gate.answers import answer
 from ratelimits.gate.flow import admit
+from ratelimits.gate.preflights import stand_in
 from ratelimits.gate.routes import MARKS, Mark, has_throttle
 from ratelimits.gate.settle import finish
 from ratelimits.gate.visit import plain, visit_of
@@ -49,8 +51,7 @@ def rate_limit(
 
     @functools.cache  # `method_decorator` decorates anew on every call
     def mark_for(name: str) -> Mark:
-        counted = per.__qualname__ if hasattr(per, "__qualname__") else ""
-        identity = group or f"{name} {sorted(only or ())} {counted}"
+        identity = group or f"{name} {sorted(only or ())} {_name(per) if callable(per) else ''}"
         key = f":d{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
         limits = (Limit(rate, per, REQUESTS, shadow, max_delay, group=key) for rate in parsed)
         return Mark(tuple(limits), only)
@@ -58,7 +59,7 @@ def rate_limit(
     def decorate(view: Any) -> Any:
         name = _name(view)
         # `method_decorator` also tries a decorator on a dummy, and copies what that gains.
-        return view if name.endswith("<locals>.dummy") else _apply(view, mark_for(name))
+        return view if "<locals>.dummy" in name else _apply(view, mark_for(name))
 
     return decorate
 
@@ -77,13 +78,28 @@ def exempt(view: View) -> View:
     return _apply(view, Mark(exempt=True))  # type: ignore[no-any-return]
 
 
-def _name(view: Any) -> str:
-    owner = getattr(view, "cls", None) or getattr(view, "view_class", None) or view
-    if isinstance(view, functools.partial) and hasattr(view.func, "__self__"):
-        owner = type(view.func.__self__)
-        return f"{owner.__module__}.{owner.__qualname__}.{view.func.__name__}"
+def _name(function: Any) -> str:
+    """What tells a view or a `per` function from others, and is the same in every process."""
+    if isinstance(function, functools.partial):
+        bound = getattr(function.func, "__self__", None)
+        of = f"{_name(type(bound))} " if bound is not None else ""
+        return of + _name(function.func) + _plain(*function.args, *function.keywords.values())
+    owner = getattr(function, "cls", None) or getattr(function, "view_class", None) or function
     owner = owner if hasattr(owner, "__qualname__") else type(owner)
-    return f"{owner.__module__}.{owner.__name__}.{owner.__qualname__}"
+    traits = [
+        value
+        for given in ("view_initkwargs", "initkwargs", "actions")
+        for value in (getattr(function, given, None) or {}).values()
+    ]
+    if owner.__name__ == "<lambda>":
+        cells = (cell.cell_contents for cell in owner.__closure__ or () if cell != CellType())
+        traits += [*owner.__code__.co_names, *owner.__code__.co_consts, *cells]
+    return f"{owner.__module__}.{owner.__name__}.{owner.__qualname__}{_plain(*traits)}"
+
+
+def _plain(*values: object) -> str:
+    """Other objects show their address in memory."""
+    return str(sorted({str(value) for value in values if isinstance(value, str | int)}))
 
 
 def _apply(view: Any, mark: Mark) -> Any:
@@ -116,7 +132,7 @@ async def _serve(aio: bool, view: Any, mark: Mark, args: Any, kwargs: Any) -> An
     seen = kwargs.get("request") if len(args) <= is_method else args[is_method]
     request, owner = plain(seen), type(args[0]) if is_method else view
     visit = visit_of(request)
-    if seen is request and not visit.planned and has_throttle(owner):
+    if seen is request and not visit.planned and (visit.deferred or has_throttle(owner)):
         visit.pending += (mark,)
     if visit.covers(mark) or not conf().ENABLED:
         return await view(*args, **kwargs) if aio else view(*args, **kwargs)
@@ -130,7 +146,7 @@ async def _serve(aio: bool, view: Any, mark: Mark, args: Any, kwargs: Any) -> An
             if not owns and seen is not request and seen in args:
                 raise raised(refusal)  # through the site's DRF exception handler
             response = await answer(aio, request, refusal)
-        else:
+        elif not visit.preflight or (response := stand_in(request, view)) is None:
             response = await view(*args, **kwargs) if aio else view(*args, **kwargs)
     except Refused as error:
         if not owns:

@@ -6,15 +6,16 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.urls import Resolver404, resolve
+from django.urls import Resolver404, is_valid_path, resolve
 
 from ratelimits.conf import conf
 from ratelimits.drf.bridge import Refused, as_seen, refusal_in, reshape
+from ratelimits.drf.deferral import defers
 from ratelimits.engine import io
 from ratelimits.gate import access
 from ratelimits.gate.answers import answer
 from ratelimits.gate.flow import admit
-from ratelimits.gate.routes import has_throttle
+from ratelimits.gate.preflights import stand_in
 from ratelimits.gate.settle import finish
 from ratelimits.gate.visit import Visit, current_request, visit_of
 from ratelimits.policy import live
@@ -54,14 +55,22 @@ class RateLimitMiddleware:
                 await rest
 
     def process_view(self, request: HttpRequest, view: Any, *_: Any) -> Any:
-        return None if has_throttle(view) else io.run(self._aprocess_view(request, view))
+        visit = visit_of(request)
+        visit.deferred = defers(view)
+        return None if visit.deferred else io.run(self._admit(request, visit, view))
 
     async def _aprocess_view(self, request: HttpRequest, view: Any, *_: Any) -> Any:
         visit = visit_of(request)
-        if not visit.by_middleware or has_throttle(view):  # only DRF knows that view's user
+        visit.deferred = defers(view)
+        return None if visit.deferred else await self._admit(request, visit, view)
+
+    async def _admit(self, request: HttpRequest, visit: Visit, view: Any) -> Any:
+        if not visit.by_middleware:
             return None
         await admit(self._aio, request, visit, request)
-        return await answer(self._aio, request, visit.refusal) if visit.refusal else None
+        if visit.refusal:
+            return await answer(self._aio, request, visit.refusal)
+        return stand_in(request, view) if visit.preflight else None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refused):
@@ -92,7 +101,17 @@ async def _admit_late(
         else:
             request.resolver_match = match
             seen = as_seen(request, match.func)
+    elif _will_redirect(request):
+        return
     await admit(aio, request, visit, seen, cost=None if status < 300 else 1)
+
+
+def _will_redirect(request: HttpRequest) -> bool:
+    """Whether this 404 lacks only a slash or a language prefix, which outer middleware adds."""
+    path, language = request.path_info, getattr(request, "LANGUAGE_CODE", None)
+    forms = {path, path.removesuffix("/") + "/"}
+    forms |= {f"/{language}{form}" for form in forms if language}
+    return any(is_valid_path(form, getattr(request, "urlconf", None)) for form in forms - {path})
 
 
 def _is_signed_in(request: HttpRequest) -> bool:

@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 from rest_framework.exceptions import NotAuthenticated, PermissionDenied
 from rest_framework.request import Request
 
+from ratelimits.gate.identity import principal
 from ratelimits.gate.visit import plain, visit_of
 from ratelimits.models import Account, APIKey, Membership
 from ratelimits.models.base import Network, read_networks
@@ -45,7 +46,8 @@ class Grant:
             scopes &= set(key.scopes)
             grant = cls(key.account, key.user, key, scopes, read_networks(key.networks), until)
         elif request.user and request.user.is_authenticated:
-            member = _membership(request.user.pk)
+            user_id, is_row = principal(request)
+            member = _membership(user_id if is_row else None)
             grant = cls(member.account, member.user, None, scopes, [], until)
         else:
             raise NotAuthenticated

@@ -64,10 +64,20 @@ def identify(counters: Iterable[Counter]) -> list[Counter]:
         )
         twin = next((c for c in kin if c.rate.algorithm is rate.algorithm), None)
         if twin is None or (rate.algorithm in BUCKETS and twin.rate != rate):
-            kin.append(replace(counter, id=_id(counter, len(kin))))
+            kin.append(counter)
         elif rate.amount < twin.rate.amount:
-            kin[kin.index(twin)] = replace(counter, id=twin.id)
-    return [counter for kin in rivals.values() for counter in kin]
+            kin[kin.index(twin)] = counter
+    return [
+        replace(counter, id=_id(counter, sorted(kin, key=_forgetfulness).index(counter)))
+        for kin in rivals.values()
+        for counter in kin
+    ]
+
+
+def _forgetfulness(counter: Counter) -> tuple[bool, int]:
+    """Of rivals, the one that holds the most has the id that a lone counter would."""
+    drains = counter.rate.algorithm in BUCKETS
+    return drains, counter.rate.amount if drains else 0
 
 
 def _id(counter: Counter, ordinal: int) -> int:

@@ -11,7 +11,7 @@ from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.rates import Algorithm, InvalidRate, Rate
 from ratelimits.engine.store import store
 from ratelimits.gate import refusals
-from ratelimits.gate.addresses import client_address
+from ratelimits.gate.addresses import client_address, parse
 from ratelimits.gate.refusals import Refusal
 from ratelimits.gate.routes import Route
 from ratelimits.gate.shedding import shed
@@ -58,8 +58,12 @@ def check_scopes(route: Route, caller: Caller) -> Refusal | None:
 def check_rules(snapshot: Snapshot, request: HttpRequest, caller: Caller | None) -> Refusal | bool:
     """A refusal for a blocked client, True for one that is let past all limits, else False."""
     address, rules = client_address(request.META), snapshot.rules
-    account = caller.account.id if caller and caller.account else None
-    action = rules.action(account, address.number, request.META.get("HTTP_USER_AGENT", ""))
+    account = caller and (caller.account or caller.displaced)
+    agent = request.META.get("HTTP_USER_AGENT", "")
+    action = rules.action(account.id if account else None, address.number, agent)
+    # Anyone on a private network can pass for a proxy by sending a header. That escapes no block.
+    if not action and address.number is None and rules.blocks(parse(address.text).number):
+        action = BLOCK
     if action:
         return refusals.blocked() if action == BLOCK else action == ALLOW
     # A ban never stops a key or a user, since a stranger at their address may have earned it.

@@ -32,7 +32,7 @@ class Address(NamedTuple):
     subject: str  # "i" and the address, or its /64
     text: str
     # None when it does not stand for one client, as with a proxy that is not configured.
-    # No lockout, ban or rule applies to such an address.
+    # No lockout, ban or allow rule applies to such an address.
     number: int | None
     via_trusted_proxy: bool = False
 

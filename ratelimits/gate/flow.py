@@ -12,8 +12,9 @@ from ratelimits.engine.store import store
 from ratelimits.gate import access, refusals, waiting
 from ratelimits.gate.identity import anonymous, identify
 from ratelimits.gate.keys import check_key, sign_in
+from ratelimits.gate.preflights import is_preflight
 from ratelimits.gate.pricing import computed_cost, subjects_of
-from ratelimits.gate.routes import Mark, is_preflight, route_for_mark, route_of
+from ratelimits.gate.routes import Mark, Route, route_for_mark, route_of
 from ratelimits.gate.visit import Visit, visit_of
 from ratelimits.policy import live
 from ratelimits.policy.terms import Terms
@@ -42,12 +43,16 @@ async def admit(
         route = route_for_mark(policy.snapshot, request, mark)
         visit.route, visit.started = visit.route or route, visit.started or began
         visit.applied, visit.unsettled = (*visit.applied, mark), True
-    if route.free or (request.method == "OPTIONS" and is_preflight(request)):
+    if route.free:
+        return
+    if request.method == "OPTIONS" and is_preflight(request):
+        visit.preflight = True
         return
 
-    # Who asks, and may they come in?
-    meta = request.META
-    if not visit.key_checked and ("HTTP_X_API_KEY" in meta or "HTTP_AUTHORIZATION" in meta):
+    # Who asks, and may they come in? An error report shows a frame's variables, so META is not one.
+    if not visit.key_checked and (
+        "HTTP_X_API_KEY" in request.META or "HTTP_AUTHORIZATION" in request.META
+    ):
         await check_key(aio, request, visit, policy)
         if visit.keyed and route.planned and seen is request:
             sign_in(request, visit.keyed)
@@ -90,7 +95,7 @@ async def authenticate(request: HttpRequest, visit: Visit, view: Any) -> None:
         await check_key(False, request, visit, policy)
     if visit.key_refusal:
         await access.refuse_key(False, request, visit, snapshot)
-    elif snapshot.scoped and visit.keyed:
+    elif snapshot.scoped.all and visit.keyed:
         route = route_of(snapshot, request, (), view)
         if refusal := access.check_scopes(route, visit.keyed):
             visit.route, visit.caller, visit.refusal = route, visit.keyed, refusal
@@ -99,11 +104,13 @@ async def authenticate(request: HttpRequest, visit: Visit, view: Any) -> None:
 async def terms_for(aio: bool, request: HttpRequest, seen: Any) -> list[tuple[Terms, Subjects]]:
     """What the request was charged to or, if nothing has applied its plan, what it would be."""
     visit = visit_of(request)
-    if visit.planned:
+    if visit.planned and visit.route and visit.route.planned:
         return [charge[:2] for charge in visit.charges]
     policy, snapshot = await live.current(aio)
     if not visit.key_checked:
         await check_key(aio, request, visit, policy)
     caller, route = await identify(aio, request, seen, visit, policy), route_of(snapshot, request)
+    if not route.planned:  # exempt, or outside PATHS
+        route = Route(snapshot, None if route.exempt else route.endpoint)
     terms = route.terms_of(caller)
     return [(terms, await subjects_of(aio, request, seen, route, terms, caller))]

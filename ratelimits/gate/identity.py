@@ -7,7 +7,9 @@ from typing import Any
 
 from asgiref.sync import async_to_sync
 from django.conf import settings
-from django.db import Error
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ValidationError
+from django.db.models import Model
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 from django.utils.module_loading import import_string
@@ -27,11 +29,15 @@ async def identify(
     """`seen` is the request as the view sees it, which may be DRF's."""
     caller = visit.keyed or anonymous(request, seen)
     if caller is None:
-        user_id = await io.blocking(aio, _user_id, seen)
+        user_id, is_row = await io.blocking(aio, principal, seen)
         if user_id is None:
             caller = locate(request.META)[1]
-        else:
+        elif is_row:
             caller = policy.users.get(user_id) or await io.blocking(aio, _member, policy, user_id)
+        else:
+            caller = Caller(user_subject(user_id), None, None, user_id)
+    if caller.account and caller.account.suspended:
+        return caller
     if path := conf().IDENTIFY:
         tenant = await call_site(aio, import_string(path), seen)
         if isinstance(tenant, Tenant):
@@ -65,15 +71,31 @@ def _has_no_session(request: HttpRequest, user: Any) -> bool:
     )
 
 
-def _user_id(request: Any) -> Any:
+def principal(request: Any) -> tuple[Any, bool]:
+    """The id of whoever is signed in, and whether it is a primary key of the user model.
+
+    DRF's authenticators may give any object, such as a device or the claims of a token.
+    """
     try:
         user = request.user
-        return user.pk if user and user.is_authenticated else None
-    except Exception as error:
-        # SQL is down, or DRF rejects the credentials. What follows from that is for the view.
-        if isinstance(error, Error) or hasattr(error, "status_code"):
-            return None
-        raise
+        if not (user and user.is_authenticated):
+            return None, False
+    except Exception:  # SQL or the cache is down, or DRF rejects the credentials: the view's affair
+        return None, False
+    users = get_user_model()
+    if isinstance(user, users):
+        return user.pk, True
+    if isinstance(user, Model):
+        return f"{user._meta.label}:{user.pk}", False
+    if (pk := getattr(user, "pk", None)) is None:
+        name = getattr(user, "id", None) or getattr(user, "username", None)
+        return name and f"{type(user).__name__}:{name}", False
+    try:
+        pk = users._meta.pk.to_python(pk)
+        users._meta.pk.run_validators(pk)
+    except ValidationError:
+        return str(pk), False
+    return pk, True
 
 
 def _member(policy: Policy, user_id: Any) -> Caller:
@@ -91,7 +113,8 @@ async def call_site(aio: bool, function: Callable[[Any], Any], request: Any) -> 
             return await io.blocking(aio, function, request)
         return await function(request) if aio else async_to_sync(function)(request)
     except Exception as error:
-        if hasattr(error, "status_code") and request.__dict__.get("parser_context", {}).get("view"):
+        in_view = request.__dict__.get("parser_context", {}).get("view")
+        if in_view and hasattr(error, "get_full_details"):
             raise  # DRF's own answer, such as to a body that does not parse
         name = getattr(function, "__qualname__", "A callable")
         notices().log(logging.WARNING, "%s failed, so the default applies.", name, exc_info=True)

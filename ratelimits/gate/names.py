@@ -3,15 +3,19 @@
 import json
 import secrets
 import unicodedata
+from io import BytesIO
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import BadRequest, SuspiciousOperation
-from django.http import HttpRequest, UnreadablePostError
-from django.http.multipartparser import MultiPartParserError
+from django.core.files.uploadhandler import MemoryFileUploadHandler
+from django.http import HttpRequest, QueryDict, UnreadablePostError
+from django.http.multipartparser import MultiPartParser, MultiPartParserError
 from django.http.request import RawPostDataException
 from django.http.response import HttpResponseBase
 from django.utils.crypto import salted_hmac
+
+from ratelimits.gate.visit import plain
 
 COOKIE = "ratelimits_browser"
 _COOKIE_AGE = 365 * 86400
@@ -35,27 +39,37 @@ def digest(name: object) -> str:
     return salted_hmac("ratelimits.name", bare, algorithm="sha256").hexdigest()[:24]
 
 
-def field(request: HttpRequest, name: str) -> Any:
+def field(seen: Any, name: str) -> Any:
     """A field of a small form or JSON body, which the view can still read afterwards."""
+    request = plain(seen)
     try:
         if int(request.META.get("CONTENT_LENGTH") or 0) > _MAX_BODY:
             return ""
         try:
-            body = request.body
-        except RawPostDataException:  # a multipart form that has been parsed already
-            body = b""
-        if "json" not in (request.content_type or ""):
-            return request.POST.get(name, "")
-        data = json.loads(body)
+            data = _parsed(request, request.body)
+        except RawPostDataException:  # DRF, or Django's multipart parser, has taken the body
+            data = getattr(seen, "_full_data", request.POST)
     except _UNREADABLE:
         return ""
     return data.get(name, "") if isinstance(data, dict) else ""
 
 
-def named_in(request: HttpRequest, name_field: str) -> str:
+def _parsed(request: HttpRequest, body: bytes) -> Any:
+    """`request.POST` is empty for PUT and PATCH."""
+    if "json" in (request.content_type or ""):
+        return json.loads(body)
+    if request.method == "POST":
+        return request.POST
+    if request.content_type == "multipart/form-data":
+        handlers = [MemoryFileUploadHandler()]
+        return MultiPartParser(request.META, BytesIO(body), handlers).parse()[0]
+    return QueryDict(body)
+
+
+def named_in(seen: Any, name_field: str) -> str:
     """The subject for a limit per account named. Its owner's browsers are counted apart."""
-    name = digest(field(request, name_field))
-    return f"b{name}" if browser(request, name) else f"n{name}"
+    name = digest(field(seen, name_field))
+    return f"b{name}" if browser(plain(seen), name) else f"n{name}"
 
 
 def _known(request: HttpRequest) -> dict[str, str]:

@@ -43,7 +43,7 @@ async def subjects_of(
             subjects.append(caller.subject if value is None else f"x{safe(value)}")
         elif per == "name":
             subjects.append(
-                names.named_in(request, route.endpoint.name_field if route.endpoint else "")
+                names.named_in(seen, route.endpoint.name_field if route.endpoint else "")
             )
         else:
             address = client_address(request.META).subject if per == "ip" else ""

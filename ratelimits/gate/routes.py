@@ -44,12 +44,15 @@ class Route:
         method: str = "",
         name: str = "",
         planned: bool = True,
+        guard: Endpoint | None = None,
     ) -> None:
         self.snapshot, self.endpoint, self.marks = snapshot, endpoint, marks
         self.label = str(endpoint or name)
         self.exempt = bool(endpoint and endpoint.exempt) or any(mark.exempt for mark in marks)
         self.planned = planned and not self.exempt
-        self.scopes = endpoint.scopes if endpoint else frozenset()
+        # `guard` is the best match that asks for scopes: giving a URL a cost must not open it.
+        guard = endpoint if guard is None or (endpoint and endpoint.exempt) else guard
+        self.scopes = guard.scopes if guard else frozenset()
         self.on_outage = endpoint.on_outage if endpoint else None
         self.charge = endpoint.charge if endpoint else "always"
 
@@ -117,11 +120,11 @@ def route_of(
     where = True if view and not snapshot.endpoints.has_paths else _where(snapshot, request, view)
     func, name = (match.func, match.view_name) if match else (None, getattr(view, "action", ""))
     key = (func, name, view.__class__, _METHODS.get(request.method), where, pending)
-    return snapshot.memo.get(key) or _add_route(snapshot, request, view, key)  # type: ignore[no-any-return]
+    return snapshot.memo.get(key) or _add_route(snapshot, request, view, key)
 
 
 def _where(snapshot: Snapshot, request: HttpRequest, view: Any) -> Any:
-    """Whether a plan applies at this path; in a pair with the path's endpoint, if it has one."""
+    """Whether a plan applies at this path; with the path's endpoint and guard, if it has any."""
     path = bare = request.path_info
     language = request.__dict__.get("LANGUAGE_CODE")
     if language and path.startswith(f"/{language}/"):  # i18n_patterns
@@ -136,15 +139,16 @@ def _where(snapshot: Snapshot, request: HttpRequest, view: Any) -> Any:
     if not snapshot.endpoints.has_paths:
         return planned
     method = _METHODS.get(request.method, _OTHER)
-    endpoint = snapshot.endpoints.by_path(path, method)
-    if bare is not path:
-        endpoint = best(endpoint, snapshot.endpoints.by_path(bare, method))
-    return (planned, endpoint) if endpoint else planned
+    endpoint = snapshot.endpoints.by_path(path, method, bare)
+    if endpoint is None:
+        return planned
+    guard = snapshot.scoped.by_path(path, method, bare) if snapshot.scoped.has_paths else None
+    return planned, endpoint, guard
 
 
 def _add_route(snapshot: Snapshot, request: HttpRequest, view: Any, key: tuple[Any, ...]) -> Route:
     func, name, _, method, where, pending = key
-    planned, by_path = where if isinstance(where, tuple) else (where, None)
+    planned, by_path, guard = where if isinstance(where, tuple) else (where, None, None)
     match, method = request.resolver_match, method or _OTHER
     marks = tuple(dict.fromkeys((*marks_of(func, view, method), *pending)))
     if match and "admin" in match.app_names:
@@ -152,7 +156,10 @@ def _add_route(snapshot: Snapshot, request: HttpRequest, view: Any, key: tuple[A
     else:
         name = name if match else ""
         endpoint = best(by_path, snapshot.endpoints.by_name(name, method))
-        route = Route(snapshot, endpoint, marks, method=method, name=name, planned=planned)
+        guard = best(guard, snapshot.scoped.by_name(name, method))
+        route = Route(
+            snapshot, endpoint, marks, method=method, name=name, planned=planned, guard=guard
+        )
     _remember(snapshot.memo, key, route)
     return route
 
@@ -197,14 +204,3 @@ def _has_throttle(func: Any) -> bool:
 
 
 has_throttle: Callable[[Any], bool] = functools.lru_cache(maxsize=16384)(_has_throttle)
-
-
-def is_preflight(request: HttpRequest) -> bool:
-    """A browser's own: it has no credentials and no body."""
-    meta = request.META
-    return (
-        "HTTP_ORIGIN" in meta
-        and "HTTP_ACCESS_CONTROL_REQUEST_METHOD" in meta
-        and not any(map(meta.get, ("HTTP_AUTHORIZATION", "HTTP_X_API_KEY", "HTTP_COOKIE")))
-        and meta.get("CONTENT_LENGTH") in (None, "", "0")
-    )

@@ -27,6 +27,8 @@ class Visit:
 
     owned = False  # an entry point has taken on the job of calling `finish`
     by_middleware = False
+    deferred = False  # the middleware has left the plan until DRF knows the user
+    preflight = False
     followed: Any = None  # the DRF view whose response will be seen
     planned = False  # the pass that applies the plan has run
     finished = False

@@ -1,6 +1,7 @@
 """Meters: charging a caller for what is known only after the work."""
 
 import json
+import logging
 import secrets
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,9 @@ from ratelimits.gate.refusals import of_decision
 from ratelimits.gate.visit import plain
 from ratelimits.limiter.rates import check_units
 from ratelimits.models import Account
+from ratelimits.policy import live
 from ratelimits.policy.accounts import account_counters
+from ratelimits.reporting.notices import notices
 from ratelimits.reporting.tallies import tallies
 
 Counted = list[tuple[Counter, str]]  # each counter with its subject
@@ -39,8 +42,16 @@ async def _counted(aio: bool, who: Any) -> Counted:
     ]
 
 
-def _metered(counted: Counted, meter: str) -> Counted:
-    return [(c, subject) for c, subject in counted if c.meter == meter.lower() and c.rate.period]
+async def _metered(aio: bool, who: Any, meter: str) -> Counted:
+    counted, name = await _counted(aio, who), meter.strip().lower()
+    found = [(c, subject) for c, subject in counted if c.meter == name and c.rate.period]
+    if not found and conf().ENABLED:
+        _, snapshot = await live.current(aio)
+        if not any(limit.meter == name for limit in snapshot.rows.limits):
+            notices().log(
+                logging.WARNING, "No limit has the meter %r, so nothing is charged.", name
+            )
+    return found
 
 
 def _budget(counted: Counted) -> tuple[Budget, Subjects]:
@@ -68,7 +79,7 @@ async def acharge(who: Any, units: int, meter: str = COST) -> Decision:
 
 
 async def _charge(aio: bool, who: Any, units: int, meter: str) -> Decision:
-    return await _add(aio, _metered(await _counted(aio, who), meter), check_units(units))
+    return await _add(aio, await _metered(aio, who, meter), check_units(units))
 
 
 async def _add(aio: bool, counted: Counted, units: int) -> Decision:
@@ -121,7 +132,7 @@ async def areserve(who: Any, units: int, meter: str = COST) -> Reservation:
 
 
 async def _reserve(aio: bool, who: Any, units: int, meter: str) -> Reservation:
-    counted = _metered(await _counted(aio, who), meter)
+    counted = await _metered(aio, who, meter)
     if not counted:
         return Reservation([], check_units(units), Decision(True, at=clock.now() * 1000))
     decision = await store().hit(aio, *_budget(counted), check_units(units))

@@ -77,6 +77,7 @@ class Caller:
     key: Key | None = None
     user_id: Any = None
     tenant: Tenant | None = None
+    displaced: Account | None = None  # by the tenant. Rules on it still apply.
     # The same for all callers who get the same terms. None where overrides make those depend on
     # the time, or where the caller is refused anyway.
     tier: object = field(init=False, compare=False)
@@ -95,7 +96,7 @@ class Caller:
         return account.variant_at(clock.now()) if account and account.variant else None
 
     def as_tenant(self, tenant: Tenant) -> "Caller":
-        return Caller(f"t{safe(tenant.id)}", None, self.key, self.user_id, tenant)
+        return Caller(f"t{safe(tenant.id)}", None, self.key, self.user_id, tenant, self.account)
 
 
 def user_subject(user_id: object) -> str:

@@ -76,7 +76,10 @@ class Endpoints:
         found += [e for e in self._name_globs if any(map(e.pattern.match, names))]
         return best(*(e for e in found if e.method in ("", method)))
 
-    def by_path(self, path: str, method: str) -> Endpoint | None:
+    def by_path(self, path: str, method: str, bare: str = "") -> Endpoint | None:
+        """`bare` is the path without its language prefix."""
+        if bare and bare != path:
+            return best(self.by_path(path, method), self.by_path(bare, method))
         for endpoint in self._exact.get(path.rstrip("/"), ()):
             if endpoint.method in ("", method):
                 return endpoint

@@ -38,6 +38,9 @@ class Rules:
             return BLOCK
         return action
 
+    def blocks(self, address: int | None) -> bool:
+        return self._networks.get(address) == BLOCK
+
     def _matches(self, agent: str) -> bool:
         agent = agent.lower()
         return any(text in agent for text in self._plain) or any(

@@ -87,7 +87,7 @@ class Snapshot:
         self.defaults = {plan.default_for: plan for plan in self.plans.values() if plan.default_for}
         self.endpoints = Endpoints(Endpoint.of(row) for row in rows.endpoints if row.match)
         self.weighted = any(endpoint.cost not in (None, 1) for endpoint in self.endpoints.all)
-        self.scoped = any(endpoint.scopes for endpoint in self.endpoints.all)
+        self.scoped = Endpoints(endpoint for endpoint in self.endpoints.all if endpoint.scopes)
         self.controls = rows.controls[0] if rows.controls else models.Controls()
         self.sheds = bool(self.controls.shed_in_flight or self.controls.shed_queue_ms)
         self.has_rules = bool(rows.rules or rows.bans)

@@ -67,7 +67,7 @@ class Notices:
 def proxy_advice(address: str) -> str:
     return _(
         "Requests come through a proxy (%(proxy)s) that is not trusted, so all of its clients "
-        "count as one address, and no lockout, ban or rule applies to it. "
+        "count as one address, and no lockout, ban or allow rule applies to it. "
         'Set RATELIMITS["TRUSTED_PROXIES"] to %(value)s, or to the number of proxies.'
     ) % {"proxy": address or _("a unix socket"), "value": f'["{address or "127.0.0.1"}"]'}
 

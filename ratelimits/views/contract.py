@@ -26,7 +26,7 @@ def contract(snapshot: Snapshot) -> "Contract":
     key = (Contract, get_urlconf(), get_script_prefix(), get_language())
     if (known := snapshot.memo.get(key)) is None:
         known = snapshot.memo[key] = Contract(snapshot)
-    return known  # type: ignore[no-any-return]
+    return known
 
 
 class Contract:

@@ -41,7 +41,10 @@ def tls(redis_server, tmp_path):
     [
         {"LOCATION": "redis://:p%40ss@{at}/3"},
         {"LOCATION": "redis://{at}/3", "OPTIONS": {"PASSWORD": "p@ss"}},
-        {"LOCATION": "redis://{at}?db=3", "OPTIONS": {"CONNECTION_POOL_KWARGS": {"password": "p@ss"}},},
+        {
+            "LOCATION": "redis://{at}?db=3",
+            "OPTIONS": {"CONNECTION_POOL_KWARGS": {"password": "p@ss"}},
+        },
         {"LOCATION": "redis://:p%40ss@{at}/3,redis://{at}/4", "OPTIONS": {"SOCKET_TIMEOUT": 60}},
         {"LOCATION": "unix://:p%40ss@{socket}?db=3"},
         {"BACKEND": DJANGO, "LOCATION": "redis://{at}", "OPTIONS": {"password": "p@ss", "db": "3"}},

@@ -118,3 +118,11 @@ def test_moving_the_billing_day_gives_no_fresh_quota(clock):
     account.save()
     clock.advance(2 * 86400)
     assert passes(client, 1) == 0
+
+
+def test_deleting_a_bucket_of_the_same_period_keeps_the_quotas_count(host, clock):
+    client = keyed_client(make_account(make_plan({"rate": "1000/day", "burst": 100}, "10/day")))
+    assert passes(client, 12) == 10
+    clock.advance(3600)
+    Limit.objects.get(burst=100).delete()
+    assert passes(client, 12) == 0
