@@ -52,7 +52,7 @@ def _fetch(original: Any, self: Any, request: Any) -> Any:
         request._cache_update_cache = False
         return None
     visit, request = visit_if_seen(request), plain(request)
-    if visit and visit.owned:
+    if visit and visit.owner:
         return response
     if keyed:
         patch_cache_control(response, private=True)

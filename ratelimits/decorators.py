@@ -137,7 +137,7 @@ async def _serve(aio: bool, view: Any, mark: Mark, args: Any, kwargs: Any) -> An
     if visit.covers(mark) or not conf().ENABLED:
         return await view(*args, **kwargs) if aio else view(*args, **kwargs)
 
-    owns, visit.owned, response = not visit.owned, True, None
+    owns, visit.owner, response = visit.owner is None, visit.owner or mark, None
     try:
         if seen is request and any(limit.per not in ("ip", "everyone") for limit in mark.limits):
             seen = as_seen(request, owner)

@@ -38,7 +38,7 @@ class RateLimitMiddleware:
 
     async def _serve(self, request: HttpRequest) -> HttpResponseBase:
         aio, visit, response = self._aio, visit_of(request), None
-        visit.owned = visit.by_middleware = True
+        visit.owner, visit.by_middleware = self, True
         context = current_request.set(request)
         try:
             response = await self._get_response(request) if aio else self._get_response(request)

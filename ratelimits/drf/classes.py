@@ -1,10 +1,9 @@
 """The classes that go into a DRF view's settings."""
 
 from collections.abc import Iterable
-from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from django.http import HttpRequest
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 from rest_framework.authentication import BaseAuthentication
@@ -36,8 +35,8 @@ class PlanThrottle(BaseThrottle):
         visit = visit_of(http)
         if visit.planned or not conf().ENABLED:
             return True
-        if visit.followed is not view:
-            _follow(view, http, visit)
+        if visit.followed is not view and view is not None:
+            _follow(view, visit)
         io.drive(admit(False, http, visit, request, view))
         if visit.refusal:
             raise raised(visit.refusal)
@@ -50,8 +49,8 @@ class APIKeyAuthentication(BaseAuthentication):
         if keys.presented(http.META) is None:
             return None
         visit, view = visit_of(http), (request.parser_context or {}).get("view")
-        if visit.followed is not view:
-            _follow(view, http, visit)
+        if visit.followed is not view and view is not None:
+            _follow(view, visit)
         io.drive(authenticate(http, visit, view))
         if visit.refusal:
             raise raised(visit.refusal)
@@ -83,38 +82,30 @@ def HasScopes(*scopes: str | Iterable[str]) -> type[HasAPIKey]:
     return type("HasScopes", (HasAPIKey,), {"scopes": required, "message": message})
 
 
-def _follow(view: Any, request: HttpRequest, visit: Visit) -> None:
+def _follow(view: Any, visit: Visit) -> None:
     """See the request out: DRF gives throttles and authenticators no look at the response."""
-    if view is None:
-        return
-    owns, visit.owned, visit.followed = not visit.owned, True, view
-    view.finalize_response = partial(_finalize, view, request, visit, owns)
-    if owns:
-        view.raise_uncaught_exception = partial(_uncaught, view, request, visit)
+    visit.followed = view
+    view.finalize_response = MethodType(_finalize, view)
+    if visit.owner is None:
+        visit.owner = view
+        view.raise_uncaught_exception = MethodType(_uncaught, view)
 
 
-def _finalize(
-    view: Any,
-    http: HttpRequest,
-    visit: Visit,
-    owns: bool,
-    request: Any,
-    response: Any,
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+def _finalize(view: Any, request: Any, response: Any, /, *args: Any, **kwargs: Any) -> Any:
+    http = request._request
+    visit = http._ratelimits
     if getattr(response, "exception", False):
         visit.refusal = visit.refusal or refusal_in(response)
         if visit.refusal:
             response = io.run(reshape(False, http, visit.refusal, response))
     response = type(view).finalize_response(view, request, response, *args, **kwargs)
-    if owns and (rest := finish(False, http, visit, response)):
+    if visit.owner is view and (rest := finish(False, http, visit, response)):
         io.drive(rest)
     return response
 
 
-def _uncaught(view: Any, http: HttpRequest, visit: Visit, error: Exception) -> None:
-    if rest := finish(False, http, visit, None):
+def _uncaught(view: Any, error: Exception) -> None:
+    http = view.request._request
+    if rest := finish(False, http, visit_of(http), None):
         io.drive(rest)
     type(view).raise_uncaught_exception(view, error)

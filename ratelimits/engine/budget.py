@@ -1,6 +1,5 @@
 """A budget: counters that are charged together, packed once into the script's arguments."""
 
-import hashlib
 import struct
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -12,7 +11,6 @@ from ratelimits.engine.decision import Decision, Reading
 from ratelimits.engine.rates import Algorithm
 
 SCRIPT = files(__package__).joinpath("decide.lua").read_text()
-SHA = hashlib.sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest().encode()
 
 # The script's modes. Its opening comment explains these and both layouts below.
 HIT, HOLD, LEASE, PEEK, CHARGE, RENEW, RESTORE, RESET = range(1, 9)
@@ -43,10 +41,9 @@ class Budget:
         self._numbered: dict[float, Counter | None] = dict(enumerate((None, *self.counters)))
         self.first = self.counters[0].per if self.counters else 0
         self._spec = self._pack(None)
-        # For the usual budget, with one key and no calendar: the key's suffix, and the spec.
-        self.simple = (
-            (self._keys[0][1], self._spec) if len(self._keys) == 1 and self._spec else None
-        )
+        # For the usual budget, with one key and no calendar: the key's suffix.
+        self.suffix = self._keys[0][1] if len(self._keys) == 1 and self._spec else None
+        self.templates: dict[int, bytes] = {}  # of its HIT command, by cost
         self._calendar = (0.0, 0.0, b"")  # from when, until when, the spec
 
     @classmethod

@@ -270,12 +270,14 @@ while true do
       if not records then
         local packed = redis.call('GET', KEYS[key])
         records = packed and cmsgpack.unpack(packed) or {[0] = 0}
-        local shift = records[0] * 1000 - now + t
+        local shift, latest = records[0] * 1000 - now + t, t
         loaded[key], records[0] = records, nil
         for other, stored in next, records do
-          stored[2] = stored[2] + shift
-          if stored[2] <= t then records[other] = nil end
+          local expiry = stored[2] + shift
+          stored[2] = expiry
+          if expiry > latest then latest = expiry elseif expiry <= t then records[other] = nil end
         end
+        records[0] = latest  -- until it is written
       end
       record = records[id] or {kind, t, 0}
       local old = record[1] % SAVED
@@ -366,14 +368,22 @@ while true do
   end
   if carrying or (verdict == ALLOWED and mode ~= PEEK and batch <= 1 and not edited) then
     for key, records in next, loaded do
-      local expiry = t
+      local before, expiry = records[0], t
+      records[0] = nil
       for _, record in next, records do
         if record[2] > expiry then expiry = record[2] end
       end
       if expiry > t then
         records[0] = (now - t) / 1000
-        local lifetime = string.format('%d', expiry - t + grace)
-        redis.call('SET', KEYS[key], cmsgpack.pack(records), 'PX', lifetime)
+        -- Setting an expiry is much of a write's work. So a key with over ten minutes to live
+        -- lives to the end of a minute, and its next writes in that minute leave the expiry alone.
+        if expiry - t > 600000 then expiry = expiry + (t - now - expiry) % 60000 end
+        if grace == 0 and expiry - before < (before - t > 600000 and 60000 or 1) then
+          redis.call('SET', KEYS[key], cmsgpack.pack(records), 'KEEPTTL')
+        else
+          local lifetime = string.format('%d', expiry - t + grace)
+          redis.call('SET', KEYS[key], cmsgpack.pack(records), 'PX', lifetime)
+        end
       elseif mode == RESET or carrying then
         redis.call('DEL', KEYS[key])
       end

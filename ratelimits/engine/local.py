@@ -125,9 +125,9 @@ class Local:
         entry = self._entry(key)
         return entry[0] if entry else None
 
-    def set(self, key: bytes, value: Any, _px: bytes = b"", ms: Any = "inf") -> bytes:
+    def set(self, key: bytes, value: Any, option: bytes = b"", ms: Any = "inf") -> bytes:
         entry: Any = self._entry(key, bytes)
-        entry[:] = value, self._now() + float(ms) / 1000
+        entry[:] = value, entry[1] if option == b"KEEPTTL" else self._now() + float(ms) / 1000
         return b"OK"
 
     def delete(self, key: bytes) -> int:

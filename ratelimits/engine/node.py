@@ -36,12 +36,12 @@ def _reader() -> hiredis.Reader:
 class _Line:
     """A blocking connection, used by one thread at a time."""
 
-    __slots__ = ("connection", "reader", "socket", "used")
+    __slots__ = ("buffer", "connection", "reader", "socket", "used")
 
     def __init__(self, connection: Any, timeout: float) -> None:
         connection.connect()
         self.connection, self.socket, self.reader = connection, connection._sock, _reader()
-        self.used = 0.0
+        self.buffer, self.used = bytearray(_READ), 0.0
         # Python's own timeout costs a poll() before each send and read. TLS and gevent need it.
         plain = (type(self.socket).__module__, type(self.socket).__name__) == ("socket", "socket")
         if plain and sys.platform == "linux":
@@ -80,9 +80,9 @@ class Node:
         try:
             line.socket.sendall(packed)
             while replies:
-                if not (data := line.socket.recv(_READ)):
+                if not (size := line.socket.recv_into(line.buffer)):
                     raise redis.ConnectionError(_CLOSED)
-                line.reader.feed(data)
+                line.reader.feed(line.buffer, 0, size)  # type: ignore[arg-type]
                 while replies and (reply := line.reader.gets()) is not False:
                     replies -= 1
         except BaseException as error:

@@ -33,6 +33,7 @@ logger = logging.getLogger("ratelimits")
 pack_command: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 _FAILURES = (redis.RedisError, OSError)
 _SLOTS = 16384
+_TRIES = 5
 _ASKING = pack_command((b"ASKING",))
 
 # Proves that the node takes writes, and counts the processes that have said so lately.
@@ -59,6 +60,15 @@ def _sha(source: str) -> bytes:
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
 
 
+def evalsha(source: str, keys: Sequence[str], *args: Any) -> bytes:
+    return pack_command((b"EVALSHA", _sha(source), len(keys), *keys, *args))
+
+
+def _bulks(*args: Any) -> bytes:
+    """As they stand inside a packed command."""
+    return pack_command(args).partition(b"\n")[2]
+
+
 class Server:
     def __init__(self, location: Location, timeout: float, cluster: bool) -> None:
         self.cluster = cluster
@@ -81,35 +91,30 @@ class Server:
         """How many processes were deciding lately; 1 if Redis has never said."""
         return max(self._counts)
 
-    async def script(self, aio: bool, source: str, keys: Sequence[str], *args: Any) -> Any:
-        return await self.call(
-            aio, keys[0], (b"EVALSHA", _sha(source), len(keys), *keys, *args), source
-        )
-
-    async def call(self, aio: bool, key: str, command: tuple[Any, ...], source: str = "") -> Any:
-        """Run a command on the node that owns `key`. `source` is the script that it names."""
+    async def call(self, aio: bool, key: bytes, command: bytes, source: str = "") -> Any:
+        """Run a packed command on the node that owns `key`. `source` is the script it names."""
         node = self._only or await self._owner(aio, key)
         if node.down:
             raise Unavailable(self.reason)
-        asking = b""
-        for _ in range(4):  # a command goes again only when Redis has said that it did not run
-            packed = asking + pack_command(command)
+        packed, replies, tries = command, 1, _TRIES
+        while tries:  # a command goes again only when Redis has said that it did not run
             try:
-                if aio:
-                    return await node.asend(packed, 2 if asking else 1)
-                return node.send(packed, 2 if asking else 1)
+                return await node.asend(packed, replies) if aio else node.send(packed, replies)
             except NoScriptError:
-                command = (b"EVAL", source, *command[2:])
+                named = _bulks(b"EVALSHA", _sha(source))
+                packed = packed.replace(named, _bulks(b"EVAL", source), 1)
             except AskError as moved:
                 if not self.cluster:
                     raise self._failed(node, moved) from None
-                node, asking = self._node(moved.host or self._seed, moved.port), _ASKING
+                node = self._node(moved.host or self._seed, moved.port)
+                packed, replies = _ASKING + command, 2
                 if isinstance(moved, MovedError):
-                    self._owners[moved.slot_id], asking = node, b""
+                    self._owners[moved.slot_id], packed, replies = node, command, 1
             except _FAILURES as error:
                 # An error reply comes fast and may be about one key, so the node stays in use.
                 failed = None if isinstance(error, ResponseError) else node
                 raise self._failed(failed, error) from None
+            tries -= 1
         raise self._failed(None, "Redis Cluster keeps redirecting.")
 
     def _failed(self, node: Node | None, error: Exception | str) -> Unavailable:
@@ -159,10 +164,10 @@ class Server:
     def _all(self) -> set[Node]:
         return set(filter(None, (self._only, *self._nodes.values())))
 
-    async def _owner(self, aio: bool, key: str) -> Node:
+    async def _owner(self, aio: bool, key: bytes) -> Node:
         if not self._located:
             await io.blocking(aio, self._locate_once)
-        node = self._owners[key_slot(key.encode())] if self._owners else self._only
+        node = self._owners[key_slot(key)] if self._owners else self._only
         if node is None:
             raise Unavailable(self.reason)
         return node

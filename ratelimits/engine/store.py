@@ -15,7 +15,6 @@ from ratelimits.engine.budget import (
     PEEK,
     RESTORE,
     SCRIPT,
-    SHA,
     Budget,
     Subjects,
     pack_call,
@@ -25,10 +24,11 @@ from ratelimits.engine.local import Local
 from ratelimits.engine.location import Location
 from ratelimits.engine.outage import Debts, share
 from ratelimits.engine.refusals import Refusals
-from ratelimits.engine.server import Server, Unavailable
+from ratelimits.engine.server import Server, Unavailable, evalsha, pack_command
 from ratelimits.process import Every, per_process
 
 _TICK = 0.25
+_MAX_TEMPLATES = 32
 _BEAT_EVERY = 1.0
 _IDLE_AFTER = 60.0  # a process that has decided nothing for this long takes no share
 
@@ -109,25 +109,23 @@ class Store:
     ) -> Decision:
         """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
         self._decided = True
-        if mode == CHARGE:
-            self.refusals.outdate(subjects[budget.first])
         server, at = self.server, at or clock.supplied
-        call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
-        command: tuple[Any, ...]
-        if server and budget.simple:
-            suffix, spec = budget.simple
-            key = f"{self.prefix}{{{subjects[budget.first]}}}{suffix}"
-            command = (b"EVALSHA", SHA, b"1", key, spec, call)
+        if server and mode == HIT and budget.suffix is not None and not (at or token):
+            key = f"{self.prefix}{{{subjects[budget.first]}}}{budget.suffix}".encode()
+            command = (budget.templates.get(cost) or _template(budget, cost)) % (len(key), key)
         elif server and server.cluster and len(budget.parts) > 1:
             return await self._in_parts(
                 aio, budget, subjects, mode, cost, times, since, token, on_outage, at
             )
         else:
+            if mode == CHARGE:
+                self.refusals.outdate(subjects[budget.first])
             keys = budget.keys(self.prefix, subjects)
             spec = budget.spec((lambda: at) if at else time.time)
+            call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
             if server is None:
                 return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
-            key, command = keys[0], (b"EVALSHA", SHA, len(keys), *keys, spec, call)
+            key, command = keys[0].encode(), evalsha(SCRIPT, keys, spec, call)
         try:
             return budget.read(await server.call(aio, key, command, SCRIPT), mode)
         except Unavailable as failure:
@@ -240,13 +238,14 @@ class Store:
         """Run any one-key command on whichever host counts. Raises Unavailable."""
         if self.server is None:
             return self.local.command(name, key, *args)
-        return io.run(self.server.call(False, key, (name, key, *args)))
+        return io.run(self.server.call(False, key.encode(), pack_command((name, key, *args))))
 
     def script(self, source: str, keys: Sequence[str], *args: Any) -> Any:
         """Run any script on whichever host counts. Raises Unavailable."""
         if self.server is None:
             return self.local.script(source, keys, *args)
-        return io.run(self.server.script(False, source, keys, *args))
+        command = evalsha(source, keys, *args)
+        return io.run(self.server.call(False, keys[0].encode(), command, source))
 
     def _tick(self) -> None:
         assert self.server
@@ -274,6 +273,15 @@ class Store:
             self._pulse.stop()
             self._pay_debts()
             self.server.close()
+
+
+def _template(budget: Budget, cost: int) -> bytes:
+    """The usual command is packed once, with a gap for its key."""
+    if len(budget.templates) >= _MAX_TEMPLATES:
+        budget.templates.clear()
+    packed = evalsha(SCRIPT, [""], budget.spec(time.time), pack_call(HIT, 0, cost, 1, 0, 0))
+    gapped = packed.replace(b"%", b"%%").replace(b"$0\r\n", b"$%d\r\n%b", 1)
+    return budget.templates.setdefault(cost, gapped)
 
 
 @per_process

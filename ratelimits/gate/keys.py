@@ -1,6 +1,6 @@
 """The API key that a request carries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -79,16 +79,21 @@ def _within(networks: str, address: int | None) -> bool:
     return not allowed or bool(allowed.get(address))
 
 
-class KeyUser(SimpleLazyObject):  # type: ignore[type-arg]
-    """A key's user, read from SQL only if the view wants more of it than its id."""
+class _Lazy(SimpleLazyObject):  # type: ignore[type-arg]
+    """Made without the three Python calls that its base class takes to set two attributes."""
 
-    is_authenticated, is_anonymous = True, False
-
-    def __init__(self, pk: Any) -> None:
-        self.__dict__.update(pk=pk, _wrapped=empty, _setupfunc=partial(_load_user, pk))
+    def __init__(self, load: Callable[[], Any], **known: Any) -> None:
+        known["_wrapped"], known["_setupfunc"] = empty, load
+        object.__setattr__(self, "__dict__", known)
 
     def __bool__(self) -> bool:
         return True
+
+
+class KeyUser(_Lazy):
+    """A key's user, read from SQL only if the view wants more of it than its id."""
+
+    is_authenticated, is_anonymous = True, False
 
 
 def _load_user(pk: Any) -> Any:
@@ -98,8 +103,9 @@ def _load_user(pk: Any) -> Any:
 def credentials(caller: Caller) -> tuple[Any, Any]:
     """`request.user` and `request.auth` for a valid key."""
     assert caller.key
-    user = AnonymousUser() if caller.user_id is None else KeyUser(caller.user_id)
-    return user, SimpleLazyObject(partial(caller.key.row, caller))
+    pk = caller.user_id
+    user = AnonymousUser() if pk is None else KeyUser(partial(_load_user, pk), pk=pk)
+    return user, _Lazy(partial(caller.key.row, caller))
 
 
 def sign_in(request: Any, caller: Caller) -> None:

@@ -25,7 +25,7 @@ Charge = tuple[Terms, Subjects, int, Decision]  # with the cost
 class Visit:
     """Defaults stand on the class, so that making one costs next to nothing."""
 
-    owned = False  # an entry point has taken on the job of calling `finish`
+    owner: object = None  # the entry point that has taken on the job of calling `finish`
     by_middleware = False
     deferred = False  # the middleware has left the plan until DRF knows the user
     preflight = False
@@ -56,7 +56,9 @@ class Visit:
 
 
 def visit_of(request: HttpRequest) -> Visit:
-    visit: Visit = request.__dict__.setdefault("_ratelimits", Visit())
+    visit: Visit | None = getattr(request, "_ratelimits", None)
+    if visit is None:
+        visit = request._ratelimits = Visit()  # type: ignore[attr-defined]
     return visit
 
 

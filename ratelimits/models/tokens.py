@@ -25,7 +25,7 @@ def generate() -> str:
 
 def digest(secret: str) -> str:
     """The secret is random, so a fast hash is as safe as a slow one."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return hashlib.blake2s(secret.encode("utf-8", "replace")).hexdigest()
 
 
 def hint(secret: str) -> str:

@@ -13,6 +13,7 @@ import weakref
 from datetime import timedelta
 from typing import Any
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections, transaction
 from django.utils import timezone
 
@@ -128,10 +129,12 @@ class Listener:
         try:
             # No other process can edit an in-memory database, and a second reader would lock it.
             if not getattr(connection, "is_in_memory_db", bool)():
-                self.listen()
+                with contextlib.closing(connection):
+                    self.listen()
+        except SynchronousOnlyOperation:
+            pass  # gunicorn's master under gevent: its event loop shares this thread
         finally:
             self.policy.listening_since = float("inf")
-            connection.close()
 
     def listen(self) -> None:
         policy, now = self.policy, time.monotonic()

@@ -185,3 +185,13 @@ def test_a_sliding_log_stays_exact_after_more_than_a_double_can_count(clock, con
         decision = limiter.hit("k", rate, cost=half)
         assert decision.allowed
     assert decision.remaining == 1
+
+
+def test_a_key_outlives_every_count_in_it_by_under_a_minute(redis_server):
+    for rate, seconds in (("9/minute", 60), ("9/9m", 540), ("9/11m", 660), ("9/hour", 3600)):
+        for _ in range(3):
+            decision = limiter.hit("k", rate)
+            ends = redis_server.client.pexpiretime(*redis_server.client.keys())
+            assert 0 <= ends - (decision.at + seconds * 1000) < 60_000 + 1000
+    assert limiter.hit("k", "9/second")
+    assert redis_server.client.pexpiretime(*redis_server.client.keys()) == ends
