@@ -20,7 +20,7 @@ THREE = [
 
 
 def drf_view(*decorators: Any, **attributes: Any) -> Any:
-    def get(self: Any, request: Any) -> Response:
+    def get(self: Any, request: Any, id: str = "") -> Response:
         return Response({"ok": True})
 
     view = type("Trivial", (APIView,), {"get": get, **attributes}).as_view()

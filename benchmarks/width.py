@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import resource
+import time
 from collections import Counter
 from typing import Any
 
@@ -109,10 +110,18 @@ def interfaces() -> list[Pair]:
 
 def keys_at_scale() -> list[Pair]:
     from benchmarks import ours
+    from ratelimits.models import tokens
+    from ratelimits.policy.live import policy
 
     bare, pairs = Candidate("", wsgi(ours.drf_view(), addresses())), []
     for count in (10, 100_000):
-        run = wsgi(ours.keyed_view(), ours.keys(ours.plan(ours.THREE), count))
+        keys = ours.keys(ours.plan(ours.THREE), count)
+        digests = [tokens.digest(*key.values()) for key in keys]
+        began = time.perf_counter()
+        for start in range(0, count, 500):  # as the background thread does
+            policy().keys.load("default", digests[start : start + 500])
+        print(f"Reading {count:,} keys from SQL takes {time.perf_counter() - began:.2f} s.")
+        run = wsgi(ours.keyed_view(), keys)
         run(count)
         pairs.append((Candidate(f"{count:,} active keys", run, ours=True), bare))
     return pairs

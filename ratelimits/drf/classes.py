@@ -46,7 +46,7 @@ class PlanThrottle(BaseThrottle):
 class APIKeyAuthentication(BaseAuthentication):
     def authenticate(self, request: "Request") -> tuple[Any, Any] | None:
         http = request._request
-        if keys.presented(http.META) is None:
+        if not http.META.get("HTTP_X_API_KEY") and keys.presented(http.META) is None:
             return None
         visit, view = visit_of(http), (request.parser_context or {}).get("view")
         if visit.followed is not view and view is not None:

@@ -60,12 +60,21 @@ class Store:
         on_outage: str | None = None,
     ) -> Decision:
         """Charge every counter or none. `token` names the slot, if the budget has any."""
-        if subjects[budget.first] not in self.refusals.known:
-            decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
-        elif (known := self.refusals.recall(budget, subjects, cost)) is not None:
+        server, subject = self.server, subjects[budget.first]
+        refused_lately = subject in self.refusals.known
+        if refused_lately and (known := self.refusals.recall(budget, subjects, cost)) is not None:
             return known
-        elif decision := await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage):
-            self.refusals.outdate(subjects[budget.first])
+        if server is None or budget.suffix is None or token or clock.supplied:
+            decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
+        else:  # the usual call, which differs from the last only in its key
+            self._decided, key = True, f"{self.prefix}{{{subject}}}{budget.suffix}".encode()
+            command = (budget.templates.get(cost) or _template(budget, cost)) % (len(key), key)
+            try:
+                decision = budget.read(await server.call(aio, key, command, SCRIPT), HIT)
+            except Unavailable as failure:
+                decision = self._fall_back(failure, budget, subjects, HIT, cost, 1, 0, 0, on_outage)
+        if refused_lately and decision.allowed:
+            self.refusals.outdate(subject)
         if not (decision.remaining and decision.allowed) and not decision.degraded:
             self.refusals.remember(budget, subjects, cost, decision)
         return decision
@@ -110,35 +119,28 @@ class Store:
         """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
         self._decided = True
         server, at = self.server, at or clock.supplied
-        if server and mode == HIT and budget.suffix is not None and not (at or token):
-            key = f"{self.prefix}{{{subjects[budget.first]}}}{budget.suffix}".encode()
-            command = (budget.templates.get(cost) or _template(budget, cost)) % (len(key), key)
-        elif server and server.cluster and len(budget.parts) > 1:
+        if server and server.cluster and len(budget.parts) > 1:
             return await self._in_parts(
                 aio, budget, subjects, mode, cost, times, since, token, on_outage, at
             )
-        else:
-            if mode == CHARGE:
-                self.refusals.outdate(subjects[budget.first])
-            keys = budget.keys(self.prefix, subjects)
-            spec = budget.spec((lambda: at) if at else time.time)
-            call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
-            if server is None:
-                return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
-            key, command = keys[0].encode(), evalsha(SCRIPT, keys, spec, call)
+        if mode == CHARGE:
+            self.refusals.outdate(subjects[budget.first])
+        keys, spec = (
+            budget.keys(self.prefix, subjects),
+            budget.spec((lambda: at) if at else time.time),
+        )
+        call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
+        if server is None:
+            return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
         try:
-            return budget.read(await server.call(aio, key, command, SCRIPT), mode)
+            command = evalsha(SCRIPT, keys, spec, call)
+            return budget.read(await server.call(aio, keys[0].encode(), command, SCRIPT), mode)
         except Unavailable as failure:
             if mode >= RESTORE:
                 raise
-            if mode == LEASE:
-                mode, times = HIT, 1
-            decision = self._without_redis(
-                budget, subjects, mode, cost, times, since, token, on_outage or conf().ON_OUTAGE
+            return self._fall_back(
+                failure, budget, subjects, mode, cost, times, since, token, on_outage
             )
-            if decision.allowed and mode in (HIT, HOLD, CHARGE) and not failure.maybe_ran:
-                self._debts.add(budget, subjects, cost, times)
-            return decision
 
     async def _in_parts(
         self,
@@ -177,8 +179,9 @@ class Store:
         whole.degraded = any(decision.degraded for decision in made)
         return whole
 
-    def _without_redis(
+    def _fall_back(
         self,
+        failure: Unavailable,
         budget: Budget,
         subjects: Subjects,
         mode: int,
@@ -186,17 +189,22 @@ class Store:
         times: int,
         since: float,
         token: int,
-        on_outage: str,
+        on_outage: str | None,
     ) -> Decision:
-        if mode in (HIT, HOLD):
-            if on_outage != "local":
-                allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
-                wait = None if allowed else 1.0
-                return Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
-            if (known := self.refusals.standing(budget, subjects, cost)) is not None:
-                known.degraded = True
-                return known
-        return self._locally(budget, subjects, mode, cost, times, since, token)
+        if mode == LEASE:
+            mode, times = HIT, 1
+        asks, on_outage = mode in (HIT, HOLD), on_outage or conf().ON_OUTAGE
+        if asks and on_outage != "local":
+            allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
+            wait = None if allowed else 1.0
+            decision = Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
+        elif asks and (known := self.refusals.standing(budget, subjects, cost)) is not None:
+            decision, known.degraded = known, True
+        else:
+            decision = self._locally(budget, subjects, mode, cost, times, since, token)
+        if decision.allowed and (asks or mode == CHARGE) and not failure.maybe_ran:
+            self._debts.add(budget, subjects, cost, times)
+        return decision
 
     def _locally(
         self,

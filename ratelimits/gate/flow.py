@@ -30,10 +30,8 @@ async def admit(
     With a `mark`, only that decorator's limits apply. Every step that most requests do not need
     stands behind a flag, so that they pay no function call for it.
     """
-    began, policy = monotonic(), live.listener().policy
-    if live.drafts or began >= policy.fresh_until:
-        policy, _ = await live.current(aio)
-    policy.used = True
+    began = monotonic()
+    policy = live.warm(began) or (await live.current(aio))[0]
 
     # What is asked for?
     if mark is None:
@@ -90,7 +88,8 @@ async def admit(
 
 async def authenticate(request: HttpRequest, visit: Visit, view: Any) -> None:
     """Check only the key and its scopes, for a DRF view that nothing else may guard."""
-    policy, snapshot = await live.current(False)
+    policy = live.warm(monotonic()) or (await live.current(False))[0]
+    snapshot = policy.snapshot
     if not visit.key_checked:
         await check_key(False, request, visit, policy)
     if visit.key_refusal:

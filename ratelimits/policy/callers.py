@@ -169,5 +169,5 @@ def _calendar(time_zone: str, billing_day: int) -> Calendar:
 
 def _active_users(using: str, ids: Collection[Any]) -> set[Any]:
     """`is_active` may be a field, a property or absent, so whole rows are read."""
-    users = get_user_model()._default_manager.using(using).filter(pk__in=ids)
+    users = get_user_model()._default_manager.using(using).filter(pk__in=ids) if ids else ()
     return {user.pk for user in users if getattr(user, "is_active", True)}

@@ -91,6 +91,13 @@ def policy() -> Policy:
     return listener().policy
 
 
+def warm(now: float) -> Policy | None:
+    """`current` for the request path, which is spared a coroutine when there is nothing to read."""
+    known = listener().policy
+    known.used = True
+    return known if now < known.fresh_until and not drafts else None
+
+
 async def current(aio: bool) -> tuple[Policy, Snapshot]:
     """With no SQL and no thread hop, when warm."""
     known = await io.blocking(aio, policy) if drafts else listener().policy
