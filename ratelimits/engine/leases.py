@@ -14,6 +14,7 @@ from ratelimits.process import Every, per_process
 LIFETIME = 0.25
 MAX_BATCH = 1000
 _SWEEP = 0.1
+Key = tuple[Budget, Subjects, int]  # with the cost
 
 
 def can_lease(budget: Budget) -> bool:
@@ -38,7 +39,8 @@ class Lease:
 class Leases:
     def __init__(self) -> None:
         store()  # built first, so closed last
-        self._leases: dict[tuple[Budget, Subjects, int], Lease] = {}
+        self._leases: dict[Key, Lease] = {}
+        self._renewing: dict[Key, object] = {}
         self._lock = threading.Lock()
         self._pulse = Every(_SWEEP, self.sweep)
 
@@ -54,7 +56,6 @@ class Leases:
         """Stands in for `Store.hit`."""
         key, now = (budget, subjects, cost), clock.now()
         lease = self._leases.get(key)
-        batch = 1
         if lease and now < lease.expires:
             try:
                 paid, age = lease.paid, now - lease.taken
@@ -63,7 +64,22 @@ class Leases:
                     True, lease.unspent.pop(), None, reset, paid.counter, paid.at + age * 1000
                 )
             except IndexError:
-                batch = min(lease.batch * 4, MAX_BATCH)
+                pass
+        # One caller renews. If each of a crowd took a batch, they would use up the budget.
+        mine = object()
+        if self._renewing.setdefault(key, mine) is not mine:
+            return await store().hit(aio, budget, subjects, cost, 0, on_outage)
+        try:
+            return await self._renew(aio, key, lease, now, on_outage)
+        finally:
+            del self._renewing[key]
+
+    async def _renew(
+        self, aio: bool, key: Key, lease: Lease | None, now: float, on_outage: str | None
+    ) -> Decision:
+        (budget, subjects, cost), batch = key, 1
+        if lease and now < lease.expires:
+            batch = min(lease.batch * 4, MAX_BATCH)
         elif lease:
             batch = max(lease.paid.granted - await self._hand_back(aio, key, lease), 1)
 
@@ -92,7 +108,7 @@ class Leases:
             await self._hand_back(aio, key, other)
         return decision
 
-    async def _hand_back(self, aio: bool, key: tuple[Budget, Subjects, int], lease: Lease) -> int:
+    async def _hand_back(self, aio: bool, key: Key, lease: Lease) -> int:
         count = 0
         try:
             while True:

@@ -1,5 +1,6 @@
 """Leased counting. Each `Leases` stands for one process."""
 
+import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,6 +63,20 @@ def test_threads_share_leases_without_losing_or_gaining_calls(host, clock):
         admitted = sum(pool.map(lambda _: process.call().allowed, range(2000)))
     process.close()
     assert (admitted, limiter.peek("k", rate).remaining) == (2000, 1000)
+
+
+def test_a_crowd_in_one_process_takes_one_lease_between_them(redis_server, clock):
+    process, key = Leases(), (Budget(identify([Counter(Rate.parse("300/day"))])), ("xk",), 1)
+
+    async def waves():
+        crowds = (
+            asyncio.gather(*(process.hit(True, *key, 0, None) for _ in range(50))) for _ in range(4)
+        )
+        return [decision.allowed for crowd in crowds for decision in await crowd]
+
+    for _ in range(6):  # until its batches are large
+        io.run(process.hit(False, *key, 0, None))
+    assert asyncio.run(waves()) == [True] * 200
 
 
 def test_an_early_refusal_lasts_only_until_the_lease_is_handed_back(host, clock):
