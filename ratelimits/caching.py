@@ -1,5 +1,6 @@
 """Django's page cache: a copy for each key, no budget in any, and a charge for every hit."""
 
+import copy
 import functools
 from typing import Any
 
@@ -28,7 +29,7 @@ def _store(original: Any, self: Any, request: Any, response: Any) -> Any:
     if not self._should_update_cache(request, response) or (visit and visit.refusal):
         return original(self, request, response)
     headers.vary_on_key(response)
-    response.for_a_key = _has_key(request)
+    self = _for_caller(self, request)
     if not (visit and visit.finished):
         return original(self, request, response)
     headers.undress(visit, response)
@@ -42,23 +43,30 @@ def _store(original: Any, self: Any, request: Any, response: Any) -> Any:
 
 def _fetch(original: Any, self: Any, request: Any) -> Any:
     """A hit that comes before the middleware or the throttle would be free, even to a bad key."""
-    response = original(self, request)
+    response = original(_for_caller(self, request), request)
     if response is None:
-        return None
-    keyed = _has_key(request)
-    if keyed != getattr(response, "for_a_key", False):
-        # Django's cache key holds the headers' values but not their names. So a revoked secret,
-        # sent where it is not read as a key, would find that key's copy.
-        request._cache_update_cache = False
         return None
     visit, request = visit_if_seen(request), plain(request)
     if visit and visit.owner:
         return response
-    if keyed:
+    if _has_key(request):
         patch_cache_control(response, private=True)
     if not _is_guarded(request):
         return response
     return RateLimitMiddleware(lambda _: response)(request)
+
+
+def _for_caller(middleware: Any, request: HttpRequest) -> Any:
+    """Pages for keys are kept under a prefix of their own.
+
+    Django's cache key holds the headers' values but not their names, so a revoked secret, sent
+    where it is not read as a key, would find that key's copy. And Django keeps one Vary list for
+    each URL, while only callers with no key vary on cookies.
+    """
+    if _has_key(request):
+        middleware = copy.copy(middleware)
+        middleware.key_prefix += ".keyed"
+    return middleware
 
 
 def _has_key(request: HttpRequest) -> bool:
