@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import io
+import itertools
 import os
 import statistics
 import sys
@@ -25,6 +26,7 @@ from django.test import override_settings
 from tests.support.servers import RedisServer
 
 CLIENTS = 1000
+_sets = itertools.count(100)
 MIDDLEWARE = "ratelimits.middleware.RateLimitMiddleware"
 sys.modules["bench_urls"] = types.ModuleType("bench_urls")
 sys.modules["bench_urls"].urlpatterns = []
@@ -100,7 +102,9 @@ class Candidate:
         return statistics.median(self.samples)
 
 
-def addresses(count: int = CLIENTS, network: int = 18) -> list[dict[str, str]]:
+def addresses(count: int = CLIENTS) -> list[dict[str, str]]:
+    """New ones each time, so that no candidate reads and writes another's counts."""
+    network = next(_sets)
     return [{"REMOTE_ADDR": f"198.{network}.{n // 250}.{n % 250 + 1}"} for n in range(count)]
 
 
@@ -173,7 +177,7 @@ def asgi(
 
 
 def direct(call: Callable[[str], object]) -> Callable[[int], Counter[Any]]:
-    keys = [f"client:{number}" for number in range(CLIENTS)]
+    keys = [client["REMOTE_ADDR"] for client in addresses()]
     return lambda count: Counter([call(keys[number % CLIENTS]) for number in range(count)])
 
 
@@ -186,7 +190,7 @@ def measure(candidates: Sequence[Candidate], rounds: int, calls: int) -> None:
         for candidate in candidates:
             if candidate.prepare:
                 candidate.prepare()
-            candidate.run(20 if round_ else CLIENTS)
+            candidate.run(min(calls, CLIENTS))  # since other candidates have filled the caches
             tallies().flush()
             gc.collect()
             began = time.perf_counter()

@@ -34,7 +34,6 @@ def rows() -> list[Row]:
     from ratelimits import limiter
     from ratelimits.models import Endpoint
 
-    everyone, busy, flood = addresses(), addresses(10), addresses(10, network=19)
     loop = asyncio.new_event_loop()
     Endpoint.objects.create(match="api", cost=10)
 
@@ -43,7 +42,7 @@ def rows() -> list[Row]:
         return Candidate("ours", run, expected, prepare, ours=True)
 
     def refusing(name: str, view: Any, *middleware: str) -> Candidate:
-        return Candidate(name, wsgi(view, flood, middleware), 429)
+        return Candidate(name, wsgi(view, addresses(10), middleware), 429)
 
     def hit(*rates: str) -> Candidate:
         return we(direct(lambda key: limiter.hit(key, *rates).allowed), expected=True)
@@ -54,10 +53,10 @@ def rows() -> list[Row]:
             Candidate("throttled-py", direct(rivals.throttled_hit(rates)), True),
         ]
 
-    bare = Candidate("no limiter", wsgi(ours.drf_view(), everyone))
-    bare_async = Candidate("no limiter", asgi(loop, ours.async_view, everyone))
-    one = we(wsgi(ours.throttled_view(), everyone), ours.ONE)
-    limits_one = Candidate("limits", wsgi(rivals.limits_view(rivals.ONE), everyone))
+    bare = Candidate("no limiter", wsgi(ours.drf_view(), addresses()))
+    bare_async = Candidate("no limiter", asgi(loop, ours.async_view, addresses()))
+    one = we(wsgi(ours.throttled_view(), addresses()), ours.ONE)
+    limits_one = Candidate("limits", wsgi(rivals.limits_view(rivals.ONE), addresses()))
     django_peers = {
         "DRF's throttle": rivals.drf_throttle_view,
         "django-ratelimit": rivals.django_ratelimit_view,
@@ -67,10 +66,10 @@ def rows() -> list[Row]:
     refusals = [refusing(name, view(rivals.SPENT)) for name, view in django_peers.items()]
     refusals.append(refusing("limits", rivals.limits_view([rivals.SPENT])))
     as_middleware = "benchmarks.rivals.limits_refusing_middleware"
-    refused = we(wsgi(ours.drf_view(), flood, [MIDDLEWARE]), spent, 429)
+    refused = we(wsgi(ours.drf_view(), addresses(10), [MIDDLEWARE]), spent, 429)
     keyed_peer = wsgi(rivals.limits_view(rivals.THREE, keyed=True), rivals.api_keys(CLIENTS))
     async_peer = asgi(
-        loop, ours.async_view, everyone, ["benchmarks.rivals.limits_async_middleware"]
+        loop, ours.async_view, addresses(), ["benchmarks.rivals.limits_async_middleware"]
     )
     return [
         Row(
@@ -82,22 +81,25 @@ def rows() -> list[Row]:
         ),
         Row(
             "Three limits",
-            we(wsgi(ours.throttled_view(), everyone), ours.THREE),
-            [Candidate("limits", wsgi(rivals.limits_view(rivals.THREE), everyone))],
+            we(wsgi(ours.throttled_view(), addresses()), ours.THREE),
+            [Candidate("limits", wsgi(rivals.limits_view(rivals.THREE), addresses()))],
             0.45,
             bare,
         ),
         Row(
             "One limit, beside Django apps",
             one,
-            [Candidate(n, wsgi(view(*rivals.ONE), everyone)) for n, view in django_peers.items()],
+            [
+                Candidate(n, wsgi(view(*rivals.ONE), addresses()))
+                for n, view in django_peers.items()
+            ],
             0.5,
             bare,
         ),
         Row("One limit, beside a bare window", one, [limits_one], 0.9, bare),
         Row(
             "One limit, leased, busy clients",
-            we(wsgi(ours.throttled_view(), busy), ours.ONE, counting="leased"),
+            we(wsgi(ours.throttled_view(), addresses(10)), ours.ONE, counting="leased"),
             [limits_one],
             0.4,
             bare,
@@ -110,7 +112,7 @@ def rows() -> list[Row]:
         ),
         Row(
             "Refused flood, in DRF's throttle",
-            we(wsgi(ours.throttled_view(), flood), spent, 429),
+            we(wsgi(ours.throttled_view(), addresses(10)), spent, 429),
             [refusals[0], refusals[-1]],
             0.5,
         ),
@@ -118,7 +120,7 @@ def rows() -> list[Row]:
         Row("limiter.hit, three limits", hit(*rivals.THREE), hits(rivals.THREE), 0.25),
         Row(
             "Three limits under ASGI",
-            we(asgi(loop, ours.async_view, everyone, [MIDDLEWARE]), ours.THREE),
+            we(asgi(loop, ours.async_view, addresses(), [MIDDLEWARE]), ours.THREE),
             [Candidate("limits, async", async_peer)],
             0.45,
             bare_async,

@@ -40,10 +40,10 @@ def interfaces() -> list[Pair]:
     from ratelimits.decorators import rate_limit
     from ratelimits.policy.live import policy
 
-    everyone, loop = addresses(), asyncio.new_event_loop()
+    loop = asyncio.new_event_loop()
     three, keys = ours.for_anonymous(ours.THREE), ours.keys(ours.plan(ours.THREE), CLIENTS)
-    bare = Candidate("", wsgi(ours.drf_view(), everyone))
-    bare_async = Candidate("", asgi(loop, ours.async_view, everyone))
+    bare = Candidate("", wsgi(ours.drf_view(), addresses()))
+    bare_async = Candidate("", asgi(loop, ours.async_view, addresses()))
     decorate = rate_limit(*rivals.THREE, per="ip")
     settings.AUTHENTICATION_BACKENDS = [f"{__name__}.AnyPassword"]
 
@@ -68,26 +68,26 @@ def interfaces() -> list[Pair]:
         return Candidate(name, run, expected, prepare, ours=True)
 
     def one(name: str, **limit: Any) -> Pair:
-        run = wsgi(ours.throttled_view(), everyone)
+        run = wsgi(ours.throttled_view(), addresses())
         return we(f"Throttle, {name}", run, ours.for_anonymous([limit])), bare
 
     algorithms = ("token_bucket", "fixed_window", "sliding_window", "sliding_log")
     return [
-        (we("Throttle, three limits", wsgi(ours.throttled_view(), everyone), three), bare),
+        (we("Throttle, three limits", wsgi(ours.throttled_view(), addresses()), three), bare),
         (
-            we("Middleware, three limits", wsgi(ours.drf_view(), everyone, [MIDDLEWARE]), three),
+            we("Middleware, three limits", wsgi(ours.drf_view(), addresses(), [MIDDLEWARE]), three),
             bare,
         ),
         (
-            we("Both, three limits", wsgi(ours.throttled_view(), everyone, [MIDDLEWARE]), three),
+            we("Both, three limits", wsgi(ours.throttled_view(), addresses(), [MIDDLEWARE]), three),
             bare,
         ),
-        (we("Decorator, three limits", wsgi(ours.drf_view(decorate), everyone)), bare),
+        (we("Decorator, three limits", wsgi(ours.drf_view(decorate), addresses())), bare),
         (
-            we("Middleware, ASGI", asgi(loop, ours.async_view, everyone, [MIDDLEWARE]), three),
+            we("Middleware, ASGI", asgi(loop, ours.async_view, addresses(), [MIDDLEWARE]), three),
             bare_async,
         ),
-        (we("Decorator, ASGI", asgi(loop, decorate(ours.async_view), everyone)), bare_async),
+        (we("Decorator, ASGI", asgi(loop, decorate(ours.async_view), addresses())), bare_async),
         (
             we("limiter.hit", direct(lambda k: limiter.hit(k, *rivals.THREE).allowed), None, True),
             None,
@@ -99,10 +99,10 @@ def interfaces() -> list[Pair]:
         (
             we(
                 "Login protection (two round trips)",
-                wsgi(login, everyone, [MIDDLEWARE]),
+                wsgi(login, addresses(), [MIDDLEWARE]),
                 ours.for_anonymous([]),
             ),
-            Candidate("", wsgi(login, everyone)),
+            Candidate("", wsgi(login, addresses())),
         ),
         (we("A key's first use (SQLite)", cold), bare),
     ]

@@ -57,13 +57,17 @@ class Endpoints:
         self.all = sorted(endpoints, key=lambda endpoint: endpoint.rank, reverse=True)
         self._exact: dict[str, list[Endpoint]] = {}
         self._name_globs: list[Endpoint] = []
-        self._path_globs: dict[str, list[Endpoint]] = {}  # by the folder before the first *
+        # By the folder before the first *, each with its method and, unless it takes the whole
+        # folder, its pattern. Reading nothing else keeps thousands of them in the CPU's cache.
+        self._path_globs: dict[str, list[tuple[str, Pattern[str] | None, Endpoint]]] = {}
         for endpoint in self.all:
-            head, star, _ = endpoint.match.partition("*")
+            head, star, tail = endpoint.match.partition("*")
             if not star:
                 self._exact.setdefault(head.rstrip("/"), []).append(endpoint)
             elif head.startswith("/"):
-                self._path_globs.setdefault(head[: head.rindex("/")], []).append(endpoint)
+                folder, _, rest = head.rpartition("/")
+                entry = (endpoint.method, endpoint.pattern if rest or tail else None, endpoint)
+                self._path_globs.setdefault(folder, []).append(entry)
             else:
                 self._name_globs.append(endpoint)
         self.has_paths = any(endpoint.match[0] == "/" for endpoint in self.all)
@@ -85,8 +89,8 @@ class Endpoints:
                 return endpoint
         found, end = None, 0
         for _ in range(self._depth + 1):
-            for endpoint in self._path_globs.get(path[:end], ()):
-                if endpoint.method in ("", method) and endpoint.pattern.match(path):
+            for only, pattern, endpoint in self._path_globs.get(path[:end], ()):
+                if only in ("", method) and (pattern is None or pattern.match(path)):
                     if found is None or endpoint.rank > found.rank:
                         found = endpoint
                     break

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ratelimits.engine.counters import Counter
@@ -34,10 +34,10 @@ class Tally(NamedTuple):
     limit_id: int
     errors: int
     seconds: float
-    subjects: list[str]
-    key_ids: list[int]
-    counts: list[int]
-    units: list[int]
+    subjects: Sequence[str]
+    key_ids: Sequence[int]
+    counts: Sequence[int]
+    units: Sequence[int]
 
 
 class Charged(NamedTuple):
@@ -130,8 +130,8 @@ class Sums:
             limit, limit_id = "", 0
             if terms and group.counter:
                 limit, limit_id = terms.label(group.counter), group.counter.limit_id or 0
-            subjects, key_ids = map(list, zip(*group.rows, strict=True))
-            counts, units = map(list, zip(*group.rows.values(), strict=True))
+            subjects, key_ids = zip(*group.rows, strict=True)
+            counts, units = zip(*group.rows.values(), strict=True)
             facts = (plan, label, outcome, limit, limit_id, group.errors, group.seconds)
             tallies.append(Tally(int(group.last // 1000), *facts, subjects, key_ids, counts, units))
             for per, quota, dumped in _quotas(terms) if terms else ():
@@ -146,7 +146,7 @@ class Sums:
 
     def _fold_addresses(self) -> None:
         scores: dict[str, tuple[int, int]] = {}
-        for (*_, outcome, _), group in self._groups.items():
+        for (_, _, _, outcome, _), group in self._groups.items():
             for (subject, _), row in group.rows.items():
                 if subject[0] == "i":
                     refused, allowed = scores.get(subject, (0, 0))

@@ -1,6 +1,7 @@
 """Metrics: totals that every process adds to in Redis, so that any of them can serve all."""
 
 import contextlib
+import functools
 import json
 from bisect import bisect_right
 from collections import Counter
@@ -20,12 +21,17 @@ BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 
 _MICROSECONDS, _DEGRADED = "microseconds", "degraded"
 
 
+@functools.lru_cache(maxsize=8192)
+def _series(plan: str, endpoint: str, outcome: str) -> str:
+    return json.dumps([plan, endpoint, outcome or "allowed"])
+
+
 def increases(tallies: Iterable[Tally], times: list[float], degraded: int) -> dict[str, int]:
     """What one batch adds to the totals. `times` are the seconds that its decisions took."""
     totals = Counter({_MICROSECONDS: round(sum(times) * 1e6), _DEGRADED: degraded})
     for tally in tallies:
-        labels = [tally.plan, tally.endpoint, tally.outcome or "allowed"]
-        totals[json.dumps(labels)] += sum(tally.counts)
+        name = _series(tally.plan, tally.endpoint, tally.outcome)
+        totals[name] = totals.get(name, 0) + sum(tally.counts)
     times.sort()
     below = 0
     for bound in BOUNDS:
