@@ -6,13 +6,14 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-postgres lint bench
+.PHONY: help demo test test-postgres test-mariadb lint bench
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo           serve the demo site on 127.0.0.1 (takes PORT and REDIS_URL)'
 	@echo 'make test           run the tests (ARGS="-k keys -x" goes to pytest)'
 	@echo 'make test-postgres  run the tests that use the database on a temporary PostgreSQL'
+	@echo 'make test-mariadb   run the tests of history, alerts and models on a temporary MariaDB'
 	@echo 'make lint           check style, types, layers and migrations'
 	@echo 'make bench          run the benchmarks (ARGS goes to python -m benchmarks)'
 
@@ -24,6 +25,10 @@ test: .venv/.group-test
 
 test-postgres: .venv/.group-test
 	$(BIN)/python -m tests.support.postgres $(BIN)/python -m pytest --numprocesses 2 -m database $(ARGS)
+
+test-mariadb: .venv/.group-test
+	$(BIN)/python -m tests.support.mariadb $(BIN)/python -m pytest --numprocesses 2 -m database \
+		tests/reporting tests/alerts tests/models $(ARGS)
 
 lint: .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check

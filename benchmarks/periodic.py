@@ -67,7 +67,8 @@ def serve(callers: list[Any]) -> float:
     from ratelimits.engine.store import store
     from ratelimits.policy.live import policy
     from ratelimits.policy.terms import Terms
-    from ratelimits.reporting.tallies import ALLOWED, tallies
+    from ratelimits.reporting.batches import ALLOWED
+    from ratelimits.reporting.tallies import tallies
 
     snapshot, spent = policy().current(), 0.0
     plan = snapshot.by_slug["pro"]

@@ -11,9 +11,9 @@ from django.urls import Resolver404, resolve
 from django.utils.cache import patch_cache_control
 
 from ratelimits.gate import headers, keys
-from ratelimits.gate.catalog import has_middleware
 from ratelimits.gate.hooks import visit_if_seen, wrap
 from ratelimits.gate.routes import has_throttle
+from ratelimits.gate.stack import has_middleware
 from ratelimits.gate.visit import plain
 from ratelimits.middleware import RateLimitMiddleware
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.urls import Resolver404, is_valid_path, resolve
@@ -17,6 +18,7 @@ from ratelimits.gate.answers import answer
 from ratelimits.gate.flow import admit
 from ratelimits.gate.preflights import stand_in
 from ratelimits.gate.settle import finish
+from ratelimits.gate.stack import places
 from ratelimits.gate.visit import Visit, current_request, visit_of
 from ratelimits.policy import live
 
@@ -109,7 +111,8 @@ async def _admit_late(
 def _will_redirect(request: HttpRequest) -> bool:
     """Whether this 404 lacks only a slash or a language prefix, which outer middleware adds."""
     path, language = request.path_info, getattr(request, "LANGUAGE_CODE", None)
-    forms = {path, path.removesuffix("/") + "/"}
+    slashes = settings.APPEND_SLASH and places("django.middleware.common.CommonMiddleware")
+    forms = {path, path.removesuffix("/") + "/"} if slashes else {path}
     forms |= {f"/{language}{form}" for form in forms if language}
     return any(is_valid_path(form, getattr(request, "urlconf", None)) for form in forms - {path})
 

@@ -30,8 +30,7 @@ def _signed(form: Any, request: HttpRequest, limits: Q) -> Any:
     """The form class with its author, and with these limits to choose from, read once."""
     form.author = request.user
     if field := form.base_fields.get("limit"):
-        shared = (Limit.Per.EVERYONE, Limit.Per.NAME)
-        offered = Limit.objects.filter(limits).exclude(per__in=shared)
+        offered = Limit.objects.filter(limits).exclude(per__in=Limit.SHARED)
         offered = offered.select_related("plan", "endpoint").order_by("plan__name", "pk")
         field.widget = field.widget.widget  # without the icons that edit the limit itself
         field.choices = [("", _("All limits")), *((x.pk, f"{x.place}: {x}") for x in offered)]

@@ -98,4 +98,6 @@ class EndpointAdmin(PolicyAdmin):
         if not coverable().matching(endpoint.match):
             text = _("“%(match)s” matches none of this site's URLs. Check its spelling.")
             messages.warning(request, text % {"match": endpoint.match})
+        if endpoint.exempt and (endpoint.cost is not None or endpoint.limits.exists()):
+            messages.warning(request, _("While it is exempt, its cost and limits do not apply."))
         affordability.warn(request, endpoint_id=endpoint.pk)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from django.conf import settings
 from django.core import checks
 
-from ratelimits.checks.middleware import ADD_IT, OURS, places
+from ratelimits.checks.middleware import ADD_IT
 from ratelimits.checks.options import REDIS_LINES
 from ratelimits.checks.views import limited_by_themselves
 from ratelimits.conf import conf
+from ratelimits.gate.stack import OURS, places
 from ratelimits.reporting.outbox import default_emails
 
 

@@ -2,33 +2,15 @@
 
 from collections.abc import Iterator
 
-from django.conf import settings
 from django.core import checks
-from django.utils.module_loading import import_string
 
 from ratelimits.gate.hooks import CORS_MIDDLEWARE
+from ratelimits.gate.stack import OURS, places
 
-OURS = "ratelimits.middleware.RateLimitMiddleware"
 ADD_IT = f'Add "{OURS}" to MIDDLEWARE, after AuthenticationMiddleware.'
 _AUTHENTICATION = "django.contrib.auth.middleware.AuthenticationMiddleware"
 _FETCH = "django.middleware.cache.FetchFromCacheMiddleware"
 _CACHE = "django.middleware.cache.CacheMiddleware"
-
-
-def is_a(cls: object, *paths: str) -> bool:
-    """By name, so that the package need not be installed."""
-    return any(f"{b.__module__}.{b.__qualname__}" in paths for b in getattr(cls, "__mro__", ()))
-
-
-def places(*paths: str) -> list[int]:
-    """Where these classes and their subclasses stand in MIDDLEWARE."""
-    found = []
-    for place, entry in enumerate(settings.MIDDLEWARE):
-        try:
-            found += [place] if is_a(import_string(entry), *paths) else []
-        except ImportError:  # Django says so when it loads the middleware
-            continue
-    return found
 
 
 def order() -> Iterator[checks.CheckMessage]:

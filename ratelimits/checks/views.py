@@ -6,11 +6,12 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 
-from ratelimits.checks.middleware import ADD_IT, OURS, is_a, places
+from ratelimits.checks.middleware import ADD_IT
 from ratelimits.conf import conf
 from ratelimits.gate.catalog import URL
 from ratelimits.gate.coverage import coverable
 from ratelimits.gate.routes import Mark, has_throttle, marks_of
+from ratelimits.gate.stack import OURS, is_a, places
 from ratelimits.models.plans import METHODS
 
 _THROTTLE = "ratelimits.drf.classes.PlanThrottle"

@@ -1,7 +1,7 @@
 """What the key views take and give."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Any
 
 from django.utils import timezone
@@ -60,11 +60,18 @@ class TextsField(serializers.ListField):
         return super().to_internal_value(data)
 
 
+class ExpiryField(serializers.DateTimeField):
+    def enforce_timezone(self, value: datetime) -> datetime:
+        if not MINYEAR < value.year < MAXYEAR:  # those overflow in some time zones
+            raise serializers.ValidationError(_("This is too far off. Give null for never."))
+        return super().enforce_timezone(value)
+
+
 class IssueAPIKeySerializer(_Strict):
     name = serializers.CharField(max_length=100)
     scopes = TextsField(required=False)
     networks = TextsField(required=False)
-    expires_at = serializers.DateTimeField(required=False, allow_null=True)
+    expires_at = ExpiryField(required=False, allow_null=True)
     as_user = serializers.BooleanField(required=False, allow_null=True)
 
     def validate_scopes(self, given: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from django.utils import timezone
@@ -71,9 +70,7 @@ def derive(snapshot: Snapshot, headroom: float) -> tuple[Ceiling, list[str]]:
 def _short_term_rates(snapshot: Snapshot) -> Iterator[tuple[Plan, Rate | None]]:
     """Each plan's, as it is and under each override that has not ended."""
     # The ceiling outlives an emergency, so limits that are scaled down count in full.
-    scale = max(snapshot.controls.scale_percent, 100)
-    snapshot = Snapshot(replace(snapshot.rows, rules=(), bans=(), controls=()))
-    snapshot.controls.scale_percent = scale
+    snapshot = snapshot.at_scale(max(snapshot.controls.scale_percent, 100))
     for plan in snapshot.plans.values():
         yield plan, _shortest(snapshot, plan, None)
     pending = models.Override.objects.using(database()).filter(ends_at__gt=timezone.now())

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 from ratelimits.edge.ceilings import Ceiling
 from ratelimits.edge.description import Edge
 from ratelimits.edge.places import Bucket, Place
-from ratelimits.policy.rules import ALLOW, BLOCK
+from ratelimits.policy.rules import AGENT_LENGTH, ALLOW, BLOCK
 
 _NEVER = 9_999_999_999
-_AGENT_LENGTH = 512  # as much as Django reads
 _MAX_PARAMETER = 4000  # bytes; nginx reads its configuration through a 4 KiB buffer
 # nginx cannot compare numbers. This matches "A:B" where A is above B and both have ten digits:
 # after a common prefix, A's next digit is the greater.
@@ -74,7 +73,7 @@ class Nginx:
         yield from _block(f"geo {v}ban", (f"{n} {_until(at)};" for n, at in edge.bans.items()))
         yield from self._map(f"{v}ban:$msec", "banned", [(f"~^{_LATER}", "1")], "0")
 
-        head = f"~^(?<{v[1:]}head>.{{0,{_AGENT_LENGTH}}})"
+        head = f"~^(?<{v[1:]}head>.{{0,{AGENT_LENGTH}}})"
         yield from self._map("$http_user_agent", "agent", [(head, f"{v}head")], "")
         longest_first = sorted(edge.agents.items(), key=lambda agent: -agent[1])
         agents = [(regex, str(_until(at))) for text, at in longest_first if (regex := _agent(text))]
@@ -167,7 +166,7 @@ def _treatment(place: Place) -> str:
 def _agent(pattern: str) -> str | None:
     """None for one that no header can match. Atomic groups keep matching linear."""
     parts = [part for part in pattern.split("*") if part]
-    if len("".join(parts)) > _AGENT_LENGTH or max(pattern) > "\xff":
+    if len("".join(parts)) > AGENT_LENGTH or max(pattern) > "\xff":
         return None
     texts = (re.sub(r"[^a-z0-9 /_-]", lambda c: rf"\x{ord(c[0]):02x}", part) for part in parts)
     return "~*^" + "".join(f"(?>.*?{text})" for text in texts)

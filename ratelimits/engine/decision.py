@@ -1,6 +1,6 @@
 """The answer to "may this call go ahead?"."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +44,7 @@ class Decision:
     readings: Sequence[Reading] = field(default=(), repr=False)  # every counter, after a peek
     granted: int = field(default=1, repr=False)  # how many calls a lease paid for
     horizon: float = field(default=0.0, repr=False)  # and for how long they may be spent
+    parts: "Mapping[int, Decision] | None" = field(default=None, repr=False)  # Cluster: by subject
 
     def __bool__(self) -> bool:
         return self.allowed

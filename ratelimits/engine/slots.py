@@ -35,11 +35,11 @@ class Held:
     async def release(self, aio: bool) -> None:
         if not self.disown():
             return
-        freed = None
+        freed = False
         try:
             freed = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
         finally:  # cancelled, or Redis failed: the client must not wait for the slot to lapse
-            if (freed is None or freed.degraded) and len(keeper().unfreed) < _MAX_UNFREED:
+            if not freed and len(keeper().unfreed) < _MAX_UNFREED:
                 keeper().unfreed.append(self)
 
     def keep_for(self, owner: object) -> None:

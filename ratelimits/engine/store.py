@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ratelimits.conf import conf
@@ -88,20 +89,31 @@ class Store:
         paid: Decision,
         token: int = 0,
         times: int = 1,
-    ) -> Decision:
-        """Give back what `paid` charged to these counters, and free its slots."""
+    ) -> bool:
+        """Give back what `paid` charged to these counters, and free its slots.
+
+        False if that was not all done where counts are shared.
+        """
+        if paid.parts:  # each was charged at its own time, and some perhaps not in Redis
+            done = [
+                await self.refund(aio, part, subjects, cost, paid.parts[part.first], token, times)
+                for part in budget.parts
+            ]
+            return all(done)
         if paid.shadowed:
             unpaid = {(c.per, c.group, c.id) for c in paid.shadowed}
             budget = budget.only(lambda c: (c.per, c.group, c.id) not in unpaid)
         if not budget.counters:
-            return paid
+            return not paid.degraded
         self.refusals.forget(subjects)
         if not paid.degraded:
-            return await self.run(aio, budget, subjects, CHARGE, cost, -times, paid.at, token)
+            back = await self.run(aio, budget, subjects, CHARGE, cost, -times, paid.at, token)
+            return not back.degraded
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, CHARGE, 0, -1, 0, token)
         self._debts.add(budget, subjects, cost, -times)
-        return self._locally(budget, subjects, CHARGE, cost, -times, paid.at, token)
+        self._locally(budget, subjects, CHARGE, cost, -times, paid.at, token)
+        return False
 
     async def run(
         self,
@@ -172,7 +184,8 @@ class Store:
             whole = max(refused, key=lambda d: d.retry_after or float("inf"))
             whole.patience = min(decision.patience for decision in refused)
         else:
-            whole = min(made, key=lambda d: d.calls_left(cost))
+            whole = replace(min(made, key=lambda d: d.calls_left(cost)))
+            whole.parts = {part.first: d for part, d in zip(budget.parts, made, strict=True)}
             whole.delay = max(decision.delay for decision in made)
         whole.shadowed = [counter for decision in made for counter in decision.shadowed]
         whole.readings = [r for decision in made for r in decision.readings if mode == PEEK]
@@ -295,7 +308,7 @@ def _template(budget: Budget, cost: int) -> bytes:
 @per_process
 def store() -> Store:
     settings = conf()
-    if settings.CACHE is None:
+    if settings.CACHE is None or not settings.ENABLED:
         return Store()
     location = Location.of(settings.CACHE)
     return Store(Server(location, settings.TIMEOUT, settings.CLUSTER), location.prefix)

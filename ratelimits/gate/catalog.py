@@ -9,11 +9,11 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpRequest
 from django.urls import LocalePrefixPattern, ResolverMatch, get_resolver, get_script_prefix
-from django.utils.module_loading import import_string
 from django.utils.regex_helper import normalize
 from django.utils.translation import get_language
 
 from ratelimits.gate.routes import Route, has_throttle, route_of
+from ratelimits.gate.stack import has_middleware
 from ratelimits.models.plans import METHODS
 from ratelimits.policy.snapshot import Snapshot
 
@@ -120,14 +120,3 @@ def route_to(snapshot: Snapshot, request: HttpRequest, match: ResolverMatch | No
     if match and has_throttle(match.func):
         view = object.__new__(match.func.cls)  # type: ignore[attr-defined]
     return route_of(snapshot, request, (), view)
-
-
-def has_middleware() -> bool:
-    return _has_middleware(*settings.MIDDLEWARE)
-
-
-@functools.lru_cache(maxsize=8)
-def _has_middleware(*paths: str) -> bool:
-    """RateLimitMiddleware, or a subclass of it."""
-    lineages = (getattr(import_string(path), "__mro__", ()) for path in paths)
-    return any(cls.__module__ == "ratelimits.middleware" for mro in lineages for cls in mro)

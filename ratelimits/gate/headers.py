@@ -133,7 +133,7 @@ def expose(response: HttpResponseBase) -> None:
 
 
 def allow_key_header(response: HttpResponseBase) -> None:
-    _extend(response, "Access-Control-Allow-Headers", "x-api-key")
+    _extend(response, "Access-Control-Allow-Headers", "x-api-key", "x-captcha-token")
 
 
 def _extend(response: HttpResponseBase, name: str, *more: str) -> None:

@@ -64,6 +64,8 @@ async def check_key(aio: bool, request: HttpRequest, visit: Visit, policy: Polic
         visit.key_refusal = refusals.wrong_network()
     else:
         visit.keyed = caller
+        return
+    visit.key_holder = caller
 
 
 @sensitive_variables()

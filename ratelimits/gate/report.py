@@ -27,15 +27,13 @@ def report_refusal(
     if not conf().ENABLED:
         return None
     caller, route = visit.caller or locate(request.META)[1], visit.route
-    label, terms, decision = (
-        route.label if route else "",
-        refusal.terms or visit.terms,
-        refusal.decision,
-    )
+    whose = visit.caller or visit.key_holder or caller
+    label = route.label if route else ""
+    terms, decision = refusal.terms or visit.terms, refusal.decision
     counter = decision.counter if refusal.terms and decision is not None else None
     code = "failed_attempts" if refusal.for_failures else refusal.code
     tallies().events.append(
-        (clock.now() * 1000, caller, label, terms, (), code, counter, 0, False, 0.0, visit.deciding)
+        (clock.now() * 1000, whose, label, terms, (), code, counter, 0, False, 0.0, visit.deciding)
     )
     may_ban = route is None or route.snapshot.controls.ban_after
     if may_ban and refusal.status == 429 and caller.subject[0] == "i":
@@ -43,11 +41,11 @@ def report_refusal(
         if address.number is not None:
             bans().refused(address.subject)
 
-    first = notices().first((caller.subject, code))
+    first = notices().first((whose.subject, code))
     if not (first or signals.refused.receivers):
         return None
     plan = terms.plan.slug if terms and terms.plan else None
-    facts = {"subject": caller.subject, "plan": plan, "endpoint": label}
+    facts = {"subject": whose.subject, "plan": plan, "endpoint": label}
     if first:
         limit = terms.label(counter) if terms and counter else None
         line = facts | {"code": code, "limit": limit, "retry_after": refusal.retry_after}

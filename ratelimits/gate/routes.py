@@ -78,6 +78,10 @@ class Route:
         self.by_tier: dict[object, Terms] = {}
         self._terms: dict[tuple[Plan | None, Variant | None], Terms] = {}
 
+    def waives(self, failed: bool) -> bool:
+        """Whether the cost is given back for this outcome."""
+        return self.charge == ("successes" if failed else "failures")
+
     def terms_of(self, caller: Caller) -> Terms:
         terms = self.terms(plan_of(self.snapshot, caller), caller.variant())
         if caller.tier is not None:

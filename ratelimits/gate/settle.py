@@ -17,7 +17,8 @@ from ratelimits.gate.report import report_refusal, send_signal
 from ratelimits.gate.shedding import in_flight
 from ratelimits.gate.visit import Charge, Visit
 from ratelimits.policy.terms import Terms
-from ratelimits.reporting.tallies import ALLOWED, SHADOW, tallies
+from ratelimits.reporting.batches import ALLOWED, SHADOW
+from ratelimits.reporting.tallies import tallies
 
 
 def finish(
@@ -97,7 +98,7 @@ async def _refund(aio: bool, visit: Visit, charge: Charge, status: int) -> Charg
     (terms, subjects, cost, decision), refusal = charge, visit.refusal
     if refusal and (refusal.terms or refusal.raised):
         budget = terms.budget.only(lambda counter: counter.rate.period)
-    elif visit.route.charge == ("successes" if status >= 400 else "failures"):
+    elif visit.route.waives(status >= 400):
         budget = terms.budget.costs
     else:
         return charge

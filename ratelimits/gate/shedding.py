@@ -35,7 +35,7 @@ def shed(
     if route.endpoint and route.endpoint.priority is not None:
         priority = route.endpoint.priority
     if priority < Priority.CRITICAL:
-        excess = _load(snapshot, request, visit) - 1
+        excess = _load(snapshot, request) - 1
         if excess > 0 and random.random() < excess / _STEP - _rank(snapshot, priority):
             return refusals.overloaded(random.randint(1, 3))  # so that retries do not come at once
     visit.in_flight = True
@@ -43,7 +43,7 @@ def shed(
     return None
 
 
-def _load(snapshot: Snapshot, request: HttpRequest, visit: Visit) -> float:
+def _load(snapshot: Snapshot, request: HttpRequest) -> float:
     controls, load = snapshot.controls, 0.0
     if controls.shed_in_flight:
         load = (len(in_flight()) + 1) / controls.shed_in_flight

@@ -35,6 +35,7 @@ class Visit:
     key_checked = False
     keyed: Caller | None = None  # the valid key's caller
     key_refusal: "Refusal | None" = None
+    key_holder: Caller | None = None  # of a known key that is refused, for its history
     failure_counted = False
     caller: Caller | None = None
     route: "Route | None" = None

@@ -100,7 +100,8 @@ class Reservation:
     def ticket(self) -> str:
         """For `limiter.settle` in a task."""
         self._shared, paid = True, self.decision
-        return _dump(self._counted, paid=[self._units, paid.at, paid.degraded, self._name])
+        each = [(per, d.at, d.degraded) for per, d in (paid.parts or {0: paid}).items()]
+        return _dump(self._counted, paid=[self._units, self._name, each])
 
     def settle(self, units: int) -> None:
         io.run(self._settle(False, units))
@@ -144,6 +145,7 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str) -> Reservation:
 
 def settle(ticket: str, units: int) -> None:
     """Settle the reservation whose `ticket` this is."""
-    reserved, at, degraded, name = json.loads(ticket)["paid"]
-    decision = Decision(True, at=at, degraded=degraded)
+    reserved, name, each = json.loads(ticket)["paid"]
+    parts = {per: Decision(True, at=at, degraded=degraded) for per, at, degraded in each}
+    decision = Decision(True, parts=parts) if len(parts) > 1 else parts[0]
     Reservation(io.run(_counted(False, ticket)), reserved, decision, name).settle(units)

@@ -75,8 +75,7 @@ class Pricing:
             whole = Terms(self._snapshot, self.plan, unseen)
             self.left_out.update(self.label(whole, counter) for counter in whole.budget.counters)
             terms = Terms(self._snapshot, self.plan, filter(_shows_in_a_log, terms.limits))
-        refunded = route.charge == ("successes" if failed else "failures")
-        return Price(route.label, terms, route.cost, refunded)
+        return Price(route.label, terms, route.cost, route.waives(failed))
 
     def _label(self, terms: Terms, counter: Counter) -> str:
         limit = next(limit for limit in terms.limits if limit.id == counter.limit_id)

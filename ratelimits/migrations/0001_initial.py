@@ -61,26 +61,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name='Change',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('at', models.DateTimeField(db_index=True, default=django.utils.timezone.now, verbose_name='when')),
-                ('author', models.CharField(blank=True, max_length=150, verbose_name='author')),
-                ('action', models.CharField(max_length=20, verbose_name='action')),
-                ('kind', models.CharField(max_length=20, verbose_name='kind')),
-                ('object_id', models.CharField(max_length=64)),
-                ('account_id', models.PositiveBigIntegerField(db_index=True, null=True)),
-                ('plan_id', models.PositiveBigIntegerField(null=True)),
-                ('summary', models.TextField(verbose_name='summary')),
-            ],
-            options={
-                'verbose_name': 'change',
-                'verbose_name_plural': 'changes',
-                'ordering': ('-at', '-pk'),
-                'default_permissions': ('view',),
-            },
-        ),
-        migrations.CreateModel(
             name='Controls',
             fields=[
                 ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
@@ -136,7 +116,7 @@ class Migration(migrations.Migration):
             options={
                 'verbose_name': 'quota',
                 'verbose_name_plural': 'quotas',
-                'default_permissions': ('view',),
+                'default_permissions': (),
             },
         ),
         migrations.CreateModel(
@@ -234,6 +214,27 @@ class Migration(migrations.Migration):
                 'ordering': ('-created_at',),
                 'default_permissions': ('view', 'delete'),
                 'constraints': [models.UniqueConstraint(fields=('kind', 'subject'), name='ratelimits_one_ban')],
+            },
+        ),
+        migrations.CreateModel(
+            name='Change',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('at', models.DateTimeField(db_index=True, default=django.utils.timezone.now, verbose_name='when')),
+                ('author', models.CharField(blank=True, max_length=150, verbose_name='author')),
+                ('action', models.CharField(max_length=20, verbose_name='action')),
+                ('kind', models.CharField(max_length=20, verbose_name='kind')),
+                ('object_id', models.CharField(max_length=64)),
+                ('account_id', models.PositiveBigIntegerField(db_index=True, null=True)),
+                ('plan_id', models.PositiveBigIntegerField(null=True)),
+                ('summary', models.TextField(verbose_name='summary')),
+            ],
+            options={
+                'verbose_name': 'change',
+                'verbose_name_plural': 'changes',
+                'ordering': ('-at', '-pk'),
+                'default_permissions': ('view',),
+                'indexes': [models.Index(fields=['kind', 'object_id'], name='ratelimits_change_of')],
             },
         ),
         migrations.CreateModel(
@@ -369,7 +370,7 @@ class Migration(migrations.Migration):
                 'verbose_name': 'refusal',
                 'verbose_name_plural': 'refusals',
                 'abstract': False,
-                'default_permissions': ('view',),
+                'default_permissions': (),
                 'indexes': [models.Index(fields=['subject', 'span', 'start'], name='ratelimits_refusal_subject'), models.Index(fields=['key_id', 'span', 'start'], name='ratelimits_refusal_key')],
                 'constraints': [models.UniqueConstraint(fields=('span', 'start', 'digest'), name='ratelimits_refusal_once')],
             },

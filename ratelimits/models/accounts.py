@@ -143,7 +143,7 @@ class Override(Checked):
             raise ValidationError({"limit": _("Say which limit the amount is for.")})
         if self.starts_at and self.ends_at and self.ends_at <= self.starts_at:
             raise ValidationError({"ends_at": _("The end must come after the start.")})
-        if self.limit and self.limit.per in (Limit.Per.EVERYONE, Limit.Per.NAME):
+        if self.limit and self.limit.per in Limit.SHARED:
             raise ValidationError({"limit": _("This limit is not one account's to change.")})
         account = getattr(self, "account", None)
         if self.limit and account and self.limit.plan_id not in (None, account.plan_id):

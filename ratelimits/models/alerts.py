@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, validate_email
 from django.db import models, router
+from django.dispatch import receiver
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -269,3 +270,16 @@ class Delivery(models.Model):
     @property
     def to(self) -> str:
         return ", ".join(self.recipients.splitlines()) or self.get_channel_display()
+
+
+@receiver(models.signals.pre_delete, sender=Plan)
+def _note_rules(instance: Any, using: str, **kwargs: Any) -> None:
+    instance._rules = list(
+        AlertRule.objects.using(using).filter(plans=instance).values_list("pk", flat=True)
+    )
+
+
+@receiver(models.signals.post_delete, sender=Plan)
+def _disable_rules(instance: Any, using: str, **kwargs: Any) -> None:
+    """A rule with no plans watches them all, which is not what its author asked for."""
+    AlertRule.objects.using(using).filter(pk__in=instance._rules, plans=None).update(enabled=False)

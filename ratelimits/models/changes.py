@@ -47,6 +47,7 @@ class Change(models.Model):
         verbose_name_plural = _("changes")
         ordering = ("-at", "-pk")
         default_permissions = ("view",)
+        indexes = (models.Index(fields=("kind", "object_id"), name="ratelimits_change_of"),)
 
     def __str__(self) -> str:
         return f"{self.action} {self.summary}"

@@ -47,7 +47,7 @@ class Slice(models.Model):
 
     class Meta:
         abstract = True
-        default_permissions = ("view",)
+        default_permissions: ClassVar[tuple[str, ...]] = ("view",)
         constraints = (
             models.UniqueConstraint(
                 fields=("span", "start", "digest"), name="ratelimits_%(class)s_once"
@@ -110,6 +110,7 @@ class Refusal(CallerSlice):
     class Meta(CallerSlice.Meta):
         verbose_name = _("refusal")
         verbose_name_plural = _("refusals")
+        default_permissions = ()  # view_usage covers these
 
 
 class Quota(models.Model):
@@ -130,7 +131,7 @@ class Quota(models.Model):
     class Meta:
         verbose_name = _("quota")
         verbose_name_plural = _("quotas")
-        default_permissions = ("view",)
+        default_permissions = ()
 
 
 class Sender(models.Model):

@@ -203,6 +203,8 @@ class Limit(Checked):
         EVERYONE = "everyone", _("shared by everyone")
         NAME = "name", _("per account named")
 
+    SHARED = (Per.EVERYONE, Per.NAME)  # no account's calendar or overrides apply to these
+
     plan = models.ForeignKey(
         Plan,
         models.CASCADE,

@@ -142,8 +142,12 @@ def _members_added(instance: Any, action: str, reverse: bool, pk_set: Any, **kwa
 def _user_saved(instance: Any, created: bool, update_fields: Any, **kwargs: Any) -> None:
     if created or kwargs["raw"] or (update_fields and update_fields <= {"last_login", "password"}):
         return
-    if models.APIKey.objects.using(database()).filter(user=instance, revoked_at=None).exists():
-        action = "changed" if getattr(instance, "is_active", True) else "deactivated"
+    if not models.APIKey.objects.using(database()).filter(user=instance, revoked_at=None).exists():
+        return
+    action = "reactivated" if getattr(instance, "is_active", True) else "deactivated"
+    past = models.Change.objects.using(database()).filter(kind="user", object_id=str(instance.pk))
+    last = past.filter(action__endswith="activated").order_by("-pk").values_list("action").first()
+    if action == "deactivated" or last == ("deactivated",):  # no other edit matters to a key
         record("user", instance.pk, action, f"user {_text(instance)}, who has keys")
 
 

@@ -29,6 +29,7 @@ logger = logging.getLogger("ratelimits")
 
 RETRY_SQL_AFTER = 2.0
 _WAIT_FOR_RELOAD = 1.0
+_QUICK = 0.05
 # Seconds for which the background read may hang and be taken to mean that SQL does. Past them it
 # may be just that one connection, and keys must not go unchecked for ever.
 _HUNG = (1.0, 300.0)
@@ -62,7 +63,8 @@ class Policy:
         self._loaded = False
         self._edits = 0
         self._reloading = threading.Lock()
-        self._reload_began = self._sql_failed = float("-inf")
+        self._reload_began = self._sql_failed = self._retry_at = float("-inf")
+        self._hints: tuple[float, frozenset[str]] = (0, frozenset())  # of imported keys
         self._misses: Store | None = None
 
     def ready(self) -> Snapshot | None:
@@ -87,7 +89,11 @@ class Policy:
                 if edits == self._edits:
                     self.fresh_until = self._reload_began + FRESH_FOR
         except SQLUnavailable:
-            self.fresh_until = time.monotonic() + RETRY_SQL_AFTER
+            # With no policy yet, no scope or block applies. So while failing is quick, every
+            # request tries again, and none is served unguarded once SQL is back.
+            if not self._loaded and time.monotonic() - self._reload_began < _QUICK:
+                self._retry_at = 0
+            self.fresh_until = self._retry_at
         finally:
             self._reloading.release()
         return self.snapshot
@@ -102,7 +108,7 @@ class Policy:
 
     def query(self, read: Callable[..., T], *args: Any) -> T:
         """Run `read(database, *args)`. Every SQL error in the request path ends here."""
-        if time.monotonic() - self._sql_failed < RETRY_SQL_AFTER:
+        if time.monotonic() < self._retry_at:
             raise SQLUnavailable
         using = database()
         try:
@@ -114,6 +120,7 @@ class Policy:
             if time.monotonic() - self._sql_failed > 60:
                 logger.warning("SQL failed, so the last known policy applies. %r", error)
             self._sql_failed = time.monotonic()
+            self._retry_at = self._sql_failed + RETRY_SQL_AFTER
             raise SQLUnavailable from None
 
     def find(self, directory: Directory, name: Any) -> Caller | None:
@@ -139,14 +146,30 @@ class Policy:
         # A sealed key can still miss, once deleted. Its misses count against it alone.
         subjects = (digest, f"{digest}*") if sealed else (address, "*")
         self._misses = misses = self._misses or Store()
-        if digest not in self.keys and not io.run(misses.run(False, _MISSES, subjects, PEEK, 1)):
-            return None
+
+        def may_look() -> bool:
+            return digest in self.keys or bool(
+                io.run(misses.run(False, _MISSES, subjects, PEEK, 1))
+            )
+
+        if not may_look():
+            if not (imported and imported["hint"] in self._imported_hints()):
+                return None
+            subjects = (f"{imported['hint']} {address}", imported["hint"])
+            if not may_look():
+                return None
         caller = self.find(self.keys, digest)
         if caller is None and imported and self.query(_adopt_imported, secret, imported["hint"]):
             caller = self.find(self.keys, digest)
         if caller is None:
             io.run(misses.run(False, _MISSES, subjects, CHARGE, 1))
         return caller
+
+    def _imported_hints(self) -> frozenset[str]:
+        """What an imported key has in place of a seal. Read only under a flood of guesses."""
+        if time.monotonic() > self._hints[0]:
+            self._hints = (time.monotonic() + FRESH_FOR, self.query(_read_hints))
+        return self._hints[1]
 
     def apply(self, changes: Iterable[tuple[str, str, int | None]]) -> None:
         """Forget whatever these changes (kind, object id, account id) touch."""
@@ -172,6 +195,11 @@ class Policy:
         if accounts or keys or users:
             for directory in (self.keys, self.users, self.accounts):
                 directory.drop(affected)
+
+
+def _read_hints(using: str) -> frozenset[str]:
+    imported = models.APIKey.objects.using(using).filter(revoked_at=None).exclude(imported_hash="")
+    return frozenset(imported.values_list("hint", flat=True))
 
 
 @sensitive_variables()

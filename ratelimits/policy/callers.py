@@ -4,17 +4,16 @@ import functools
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.utils import timezone
 
 from ratelimits import models
 from ratelimits.engine import clock
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import safe
+from ratelimits.models.history import moment
 
 
 class Tenant(NamedTuple):
@@ -142,7 +141,7 @@ def read_accounts(using: str, ids: Collection[int]) -> Iterator[tuple[int, Calle
 def _accounts(using: str, rows: Collection[tuple[Any, ...]]) -> dict[int, Account]:
     overrides: dict[int, list[Override]] = {}
     current = models.Override.objects.using(using).filter(
-        account__in=[row[0] for row in rows], ends_at__gt=timezone.now() - timedelta(minutes=1)
+        account__in=[row[0] for row in rows], ends_at__gt=moment(clock.now() - 60)
     )
     for o in current.order_by("starts_at", "pk"):
         times = (o.starts_at.timestamp(), o.ends_at.timestamp())

@@ -9,7 +9,7 @@ from ratelimits.models import Rule
 from ratelimits.policy.networks import NetworkMap, blocks
 
 ALLOW, BLOCK = Rule.Action.ALLOW.value, Rule.Action.BLOCK.value
-_AGENT_LENGTH = 512
+AGENT_LENGTH = 512
 
 
 class Rules:
@@ -30,11 +30,7 @@ class Rules:
     def action(self, account_id: int | None, address: int | None, agent: str) -> str | None:
         """An account's rule comes first, then the narrowest network's, then a user agent's."""
         action = self._accounts.get(account_id or 0) or self._networks.get(address)
-        if (
-            not action
-            and (self._plain or self._globs)
-            and self._blocks_agent(agent[:_AGENT_LENGTH])
-        ):
+        if not action and (self._plain or self._globs) and self._blocks_agent(agent[:AGENT_LENGTH]):
             return BLOCK
         return action
 

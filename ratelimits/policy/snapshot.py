@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -99,6 +99,11 @@ class Snapshot:
             limit = Limit(row.parsed, row.per, row.meter, row.shadow, row.max_delay, row.pk, *where)
             self._limits.setdefault(where, []).append(limit)
         self.memo: dict[object, Any] = {}  # for whatever upper layers work out from this snapshot
+
+    def at_scale(self, percent: int) -> "Snapshot":
+        """The plans alone, with no rule and no other incident switch. For describing them."""
+        controls = [models.Controls(scale_percent=percent)]
+        return Snapshot(replace(self.rows, rules=(), bans=(), controls=controls))
 
     def limits(self, plan: Plan | None, endpoint: Endpoint | None) -> list[Limit]:
         """Those on all endpoints, and then those on this one."""

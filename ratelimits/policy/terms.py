@@ -17,7 +17,6 @@ from ratelimits.policy.callers import Caller, Variant, user_subject
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 
 EVERYONE = "*"
-_SHARED = ("everyone", "name")  # no account's calendar or overrides apply to these
 
 
 class Terms:
@@ -44,7 +43,7 @@ class Terms:
 
     def _counter(self, snapshot: Snapshot, limit: Limit, variant: Variant | None) -> Counter:
         rate, calendar = limit.rate, Calendar()
-        if variant and limit.id and limit.per not in _SHARED:
+        if variant and limit.id and limit.per not in LimitRow.SHARED:
             rate = _overridden(limit, variant)
             calendar = variant.calendar if rate.period >= DAY else calendar
         if 0 < rate.period < DAY and snapshot.controls.scale_percent != 100:

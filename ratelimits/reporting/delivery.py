@@ -114,8 +114,8 @@ def unheard() -> list[str]:
 
 
 def _undelivered() -> list[str]:
-    found = []
-    late = Delivery.objects.filter(_UNSENT, ~Q(error="") | Q(created_at__lt=now() - _LATE))
+    found, ours = [], Delivery.objects.filter(for_staff=True)  # a contact's address may well bounce
+    late = ours.filter(_UNSENT, ~Q(error="") | Q(created_at__lt=now() - _LATE))
     if count := late.count():
         words = ngettext(
             "%(count)d alert message is undelivered.",
@@ -123,7 +123,7 @@ def _undelivered() -> list[str]:
             count,
         )
         found.append(f"{words % {'count': count}} {_last_error(late)}".strip())
-    failed = Delivery.objects.filter(state=State.FAILED, due_at__gt=now() - _FAILURES_SHOWN_FOR)
+    failed = ours.filter(state=State.FAILED, due_at__gt=now() - _FAILURES_SHOWN_FOR)
     if count := failed.count():
         words = ngettext(
             "%(count)d alert message has failed.", "%(count)d alert messages have failed.", count

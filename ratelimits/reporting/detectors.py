@@ -9,11 +9,13 @@ from typing import Any
 from django.db.models import Count, F, Min, Q, QuerySet, Sum
 from django.utils.translation import gettext as _
 
+from ratelimits.engine.rates import Algorithm
 from ratelimits.models import AlertRule, APIKey, Plan, Quota, Refusal, Traffic
 from ratelimits.models.history import OTHERS, Span
 from ratelimits.reporting.batches import OVERLOADED, SHADOW
 from ratelimits.reporting.incidents import Finding
 from ratelimits.reporting.moments import when
+from ratelimits.reporting.quotas import budget_of, in_force
 from ratelimits.reporting.subjects import names
 from ratelimits.reporting.wording import line
 
@@ -140,7 +142,7 @@ def _requests(minute: Traffic) -> int:
 
 
 def _quotas(rule: AlertRule, now: datetime) -> Iterator[Finding]:
-    quotas = (
+    quotas = in_force(
         Quota.objects.filter(_on_plans(rule), ends_at__gt=now, amount__gt=0)
         .alias(hundredfold=F("used") * 100)
         .filter(hundredfold__gte=F("amount") * rule.quota_percent)
@@ -170,7 +172,9 @@ def _quotas(rule: AlertRule, now: datetime) -> Iterator[Finding]:
             (_("Used"), _("%(used)s of %(amount)s") % words),
             (_("Starts again"), when(quota.ends_at)),
         ]
-        which = (quota.limit_id, quota.limit, quota.ends_at.timestamp())
+        # Only a calendar has periods to tell apart. Any other quota's end moves with each charge.
+        periodic = budget_of(quota.counter).counters[0].rate.algorithm is Algorithm.FIXED_WINDOW
+        which = (quota.limit_id, quota.limit, periodic and quota.ends_at.timestamp())
         yield Finding(rule, title % words, details, quota.subject, which, escalated=spent)
 
 

@@ -20,7 +20,7 @@ from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.engine.store import store
-from ratelimits.models import Quota, Run
+from ratelimits.models import Account, Limit, Quota, Run
 from ratelimits.models.history import digest, moment
 from ratelimits.reporting.upserts import chunks, upsert
 
@@ -53,6 +53,21 @@ def place(counter: Counter, subject: str) -> int:
 @functools.lru_cache(maxsize=4096)
 def budget_of(dumped: str) -> Budget:
     return Budget.alone(Counter.load(json.loads(dumped)))
+
+
+def in_force(rows: Iterable[Quota]) -> list[Quota]:
+    """Without those of a limit that is set in code, was deleted, or is on an account's old plan."""
+    found = list(rows)
+    plan_of = dict(Limit.objects.values_list("pk", "plan"))
+    ids = {int(row.subject[1:]) for row in found if row.subject[0] == "a"}
+    accounts = Account.objects.filter(pk__range=(min(ids, default=0), max(ids, default=0)))
+    now_on = {f"a{pk}": plan for pk, plan in accounts.values_list("pk", "plan")}
+    return [
+        row
+        for row in found
+        if row.limit_id in plan_of
+        and (row.subject[0] != "a" or plan_of[row.limit_id] in (None, now_on.get(row.subject)))
+    ]
 
 
 def reset(counted: Iterable[tuple[Counter, str]]) -> None:

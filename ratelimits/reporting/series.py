@@ -9,7 +9,8 @@ from django.db.models.functions import Cast
 from ratelimits.engine import clock
 from ratelimits.models import Quota, Refusal, Traffic, Usage
 from ratelimits.models.history import moment
-from ratelimits.reporting.tallies import OVERLOADED, SHADOW
+from ratelimits.reporting.batches import OVERLOADED, SHADOW
+from ratelimits.reporting.quotas import in_force
 from ratelimits.reporting.windows import Window
 
 TOP = 10
@@ -64,7 +65,7 @@ def near_quota() -> list[Row]:
     current = Quota.objects.filter(ends_at__gt=moment(clock.now()), amount__gt=0)
     shares = current.annotate(share=Cast("used", FloatField()) / Cast("amount", FloatField()))
     near = shares.filter(share__gte=NEAR).order_by("-share", "subject")
-    return _top(near.values("subject", "limit", "used", "amount", "share", "ends_at"))
+    return [vars(quota) for quota in in_force(near[: 10 * TOP])[:TOP]]
 
 
 def _top(rows: Any, most: int = TOP) -> list[Row]:

@@ -14,10 +14,8 @@ from ratelimits.engine.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.process import Every, per_process
 from ratelimits.reporting import metrics
-from ratelimits.reporting.batches import ALLOWED, OVERLOADED, SHADOW, Event, Sums
+from ratelimits.reporting.batches import SHADOW, Event, Sums
 from ratelimits.reporting.inbox import Batch, Inbox
-
-__all__ = ["ALLOWED", "OVERLOADED", "SHADOW", "Event", "Tallies", "tallies"]
 
 T = TypeVar("T")
 logger = logging.getLogger("ratelimits")

@@ -11,7 +11,7 @@ from django.test import override_settings
 
 from ratelimits import process
 
-_IN_PROCESS = {"CACHE": None, "CLUSTER": False}
+_IN_PROCESS = {"CACHE": None, "CLUSTER": False, "SLACK_SECRET_URL": None}
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def fresh_limits(**changes: Any) -> Iterator[None]:
 
     `changes` are RATELIMITS entries for the block. The site's other entries still apply.
     """
-    options = {**getattr(settings, "RATELIMITS", {}), "SLACK_SECRET_URL": None, **changes}
+    options = {**getattr(settings, "RATELIMITS", {}), **changes}
     paused, process.Every.paused = process.Every.paused, True
 
     def stay_in_process(setting: str, value: Any, enter: bool, **kwargs: Any) -> None:

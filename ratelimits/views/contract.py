@@ -1,7 +1,6 @@
 """The policy in the words that customers get: plans, limits, and what endpoints cost."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from django.urls import get_script_prefix, get_urlconf
@@ -51,8 +50,7 @@ class Contract:
             key=lambda entry: (entry["paths"] or [entry["match"]], entry["method"] or ""),
         )
         # Shadow mode for everything is a pause in enforcing the plans, not a change to them.
-        enforced = Snapshot(replace(snapshot.rows, rules=(), bans=(), controls=()))
-        enforced.controls.scale_percent = snapshot.controls.scale_percent
+        enforced = snapshot.at_scale(snapshot.controls.scale_percent)
         public = (plan for plan in enforced.plans.values() if plan.public)
         self.plans = sorted((self._plan(enforced, plan) for plan in public), key=_size)
 

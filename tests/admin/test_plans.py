@@ -220,6 +220,11 @@ def test_an_endpoint_that_matches_nothing_is_saved_and_flagged(admin_client):
     assert page.text.count("Matches no URL") == 1
 
 
+def test_a_cost_on_an_exempt_endpoint_is_said_not_to_apply(admin_client):
+    page = submit(admin_client, "endpoint/add/", match="lookup", exempt="on", cost=5)
+    assert "its cost and limits do not apply" in told(page)
+
+
 def test_clients_peak_use_is_shown_beside_each_limit(admin_client, acme):
     page = f"{ADMIN}/plan/{acme.plan_id}/change/"
     assert "p95" not in admin_client.get(page).text

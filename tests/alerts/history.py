@@ -1,6 +1,9 @@
 """History for the rules to find, and a run of the alerts' own part of the periodic task."""
 
+import json
+
 from ratelimits.engine import clock
+from ratelimits.engine.counters import Counter
 from ratelimits.models import Quota, Refusal, Span
 from ratelimits.models.history import moment
 from ratelimits.reporting.alerts import evaluate
@@ -27,8 +30,13 @@ def refuse(*subjects, each=20, ago=range(5), **fields):
 
 
 def spend(account, used):
+    limit, _ = account.plan.limits.get_or_create(
+        rate__endswith="/day", defaults={"rate": "100/day"}
+    )
     fields = {
         "plan": account.plan.slug,
+        "limit_id": limit.pk,
+        "counter": json.dumps(Counter(limit.parsed).dump()),
         "limit": "100/day",
         "amount": 100,
         "ends_at": moment(clock.now() + 86400),

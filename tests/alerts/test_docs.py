@@ -2,6 +2,7 @@
 
 from django.core.management import call_command
 
+from ratelimits.limiter import Rate
 from ratelimits.models import Alert, Plan
 from tests.alerts.history import refuse, run, spend
 from tests.support.docs import example
@@ -16,7 +17,7 @@ def test_the_examples(db, clock, settings, slack, mailoutbox, monkeypatch):
     exec(example("alerts", "Rules"), {})
     acme = make_account(Plan.objects.get(slug="pro"), contact_email="it@acme.example")
 
-    refuse(acme.subject, plan="pro", limit="10,000/hour", endpoint="report-create")
+    refuse(acme.subject, plan="pro", limit=str(Rate.parse("10,000/hour")), endpoint="report-create")
     run()
     shown = example("alerts", "Messages", "text")
     assert mailoutbox[0].body == shown.replace("/1/", f"/{Alert.objects.get().pk}/")

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from ratelimits.models import Alert, AlertRule, APIKey, Quota, Traffic
-from ratelimits.reporting import incidents, periodic
+from ratelimits.models import Alert, AlertRule, APIKey, Delivery, Plan, Quota, Traffic
+from ratelimits.reporting import health, incidents, periodic
 from ratelimits.reporting.moments import now
 from tests.alerts.history import minute, refuse, run, spend
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
@@ -154,3 +154,54 @@ def test_a_key_alert_that_staff_resolved_stays_resolved(acme, clock, mailoutbox)
     clock.advance(5 * 86400)
     run()
     assert (Alert.objects.get().state, len(mailoutbox)) == ("resolved", 1)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "100/week",
+        {"rate": "100/day", "algorithm": "sliding_log"},
+        {"rate": "1000/day", "burst": 100},
+    ],
+)
+def test_a_quota_with_no_calendar_is_one_alert(limit, db, clock, mailoutbox):
+    AlertRule.objects.create(name="Quota", kind="quota")
+    client = keyed_client(make_account(make_plan(limit)))
+    statuses(client, 85)
+    for _ in range(5):
+        statuses(client, 1)
+        periodic.run()
+        clock.advance(30)
+    assert (Alert.objects.count(), len(mailoutbox)) == (1, 1)
+
+
+@pytest.mark.parametrize("end", ["another plan", "deleted"])
+def test_a_quota_alert_ends_with_its_limit(end, acme):
+    AlertRule.objects.create(name="Quota", kind="quota")
+    spend(acme, 100)
+    run()
+    if end == "deleted":
+        acme.plan.limits.all().delete()
+    else:
+        acme.plan = make_plan(slug="unlimited")
+        acme.save()
+    run()
+    assert Alert.objects.get().state == "resolved"
+
+
+def test_deleting_a_rules_last_plan_does_not_widen_it_to_all(acme):
+    rule = AlertRule.objects.create(name="Quota", kind="quota")
+    rule.plans.set(make_plan(slug=slug) for slug in ("a", "b", "c"))
+    spend(acme, 100)
+    for slugs, enabled in (("a", True), ("bc", False)):
+        Plan.objects.filter(slug__in=list(slugs)).delete()
+        assert AlertRule.objects.get().enabled is enabled
+    run()
+    assert not Alert.objects.exists()
+
+
+def test_a_contacts_bounce_does_not_make_the_site_unhealthy(rule, clock):
+    failed = {"channel": "email", "state": "failed", "error": "550", "due_at": now()}
+    for for_staff in (False, True):
+        Delivery.objects.create(for_staff=for_staff, **failed)
+        assert [f.ok for f in health.report() if f.name == "Alerts"] == [not for_staff]

@@ -54,3 +54,9 @@ def test_a_script_on_another_origin_reads_the_refusal(settings, caller, serve, p
     assert page.evaluate(READ, arguments) == [200, "0", None, {"ok": True}]
     *seen, body = page.evaluate(READ, arguments)
     assert (seen, body["error"]["retry_after"]) == ([429, "0", "60"], 60)
+
+
+def test_a_script_may_send_a_key_and_a_captcha_token(settings, client):
+    settings.MIDDLEWARE, settings.CORS_ALLOW_ALL_ORIGINS = [CORS, *settings.MIDDLEWARE], True
+    allowed = client.options("/login/", headers=PREFLIGHT)["Access-Control-Allow-Headers"]
+    assert {"authorization", "x-api-key", "x-captcha-token"} <= set(allowed.split(", "))

@@ -276,3 +276,10 @@ def test_parallel_calls_keep_to_the_cap(tmp_path):
 
         with ThreadPoolExecutor(8) as pool:
             assert sorted(pool.map(post, range(12))) == [201] * 3 + [409] * 9
+
+
+@pytest.mark.parametrize("moment", ["9999-12-31T23:59:59", "9999-12-31T23:59:59Z"])
+@pytest.mark.parametrize("zone", ["America/Chicago", "Europe/Paris"])
+def test_the_end_of_time_is_no_expiry_date(moment, zone, member, settings):
+    settings.TIME_ZONE = zone
+    assert issue(member, expires_at=moment).status_code == 400

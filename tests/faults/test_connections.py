@@ -19,6 +19,7 @@ from tests.support.servers import RedisServer, eventually
 from tests.support.topologies import TLSRedis, has_tls
 
 DJANGO = "django.core.cache.backends.redis.RedisCache"
+PROVIDER = redis.UsernamePasswordCredentialProvider(password="p@ss")
 pytestmark = pytest.mark.usefixtures("redis_server")
 
 
@@ -46,6 +47,10 @@ def tls(redis_server, tmp_path):
             "OPTIONS": {"CONNECTION_POOL_KWARGS": {"password": "p@ss"}},
         },
         {"LOCATION": "redis://:p%40ss@{at}/3,redis://{at}/4", "OPTIONS": {"SOCKET_TIMEOUT": 60}},
+        {
+            "LOCATION": "redis://{at}/3",
+            "OPTIONS": {"CONNECTION_POOL_KWARGS": {"credential_provider": PROVIDER}},
+        },
         {"LOCATION": "unix://:p%40ss@{socket}?db=3"},
         {"BACKEND": DJANGO, "LOCATION": "redis://{at}", "OPTIONS": {"password": "p@ss", "db": "3"}},
     ],
@@ -58,6 +63,17 @@ def test_passwords_databases_and_sockets(configure, alias):
         assert counts()
         with redis.Redis("127.0.0.1", server.port, db=3, password="p@ss") as client:
             assert client.keys() == [b"rl:{xa}"]
+
+
+def test_a_sentinel_may_have_a_password_of_its_own(configure, redis_server):
+    watch = f"sentinel monitor shop 127.0.0.1 {redis_server.port} 1"
+    with RedisServer(watch, "requirepass own", arguments=["--sentinel"]) as sentinel:
+        options = {
+            "SENTINELS": [("127.0.0.1", sentinel.port)],
+            "SENTINEL_KWARGS": {"password": "own"},
+        }
+        configure("redis://shop/0", {"OPTIONS": options})
+        assert counts()
 
 
 def test_a_wrong_password_is_an_outage_that_names_its_cause(configure):

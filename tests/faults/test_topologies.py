@@ -1,10 +1,15 @@
 """A real Sentinel failover and a real three-node Cluster."""
 
 import asyncio
+import base64
+import time
 
 import pytest
+from django.contrib.auth.models import User
+from django.test import Client
 
 from ratelimits import limiter
+from ratelimits.engine.node import Node
 from ratelimits.engine.store import store
 from ratelimits.reporting import periodic
 from tests.faults.rig import Rig, Traffic, get, noticed, shared_again, statuses, used
@@ -119,3 +124,17 @@ def test_a_slot_moves_and_a_node_dies_under_steady_requests(clustered, tmp_path)
             clustered.wait()
             shared_again(urls, lost, within=4)
             eventually(lambda: used(urls[0], lost) == 2)
+
+
+def test_each_subject_is_refunded_at_the_time_that_it_was_charged(db, clustered, monkeypatch):
+    send = Node.send
+    monkeypatch.setattr(Node, "send", lambda *arguments: time.sleep(0.002) or send(*arguments))
+    User.objects.create_user("ann", password="right")
+    basic = {"HTTP_AUTHORIZATION": "Basic " + base64.b64encode(b"ann:right").decode()}
+    assert policy.statuses(Client(), 12, "/api/private/", **basic) == [200] * 12
+
+    exact = {"rate": "10/hour", "algorithm": "sliding_log", "meter": "tokens"}
+    account = policy.make_account(policy.make_plan(exact, exact | {"per": "everyone"}))
+    for _ in range(3):
+        limiter.settle(limiter.reserve(account, 7, "tokens").ticket, 1)
+    assert limiter.reserve(account, 7, "tokens").decision.remaining == 0

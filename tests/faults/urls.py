@@ -51,8 +51,7 @@ def state(request):
 
 
 def seen(request):
-    visit = visit_of(request)
-    load = shedding._load(live.policy().current(), request, visit)
+    load = shedding._load(live.policy().current(), request)
     return JsonResponse({"address": client_address(request.META).text, "load": load})
 
 

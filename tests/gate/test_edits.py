@@ -126,3 +126,10 @@ def test_deleting_a_bucket_of_the_same_period_keeps_the_quotas_count(host, clock
     clock.advance(3600)
     Limit.objects.get(burst=100).delete()
     assert passes(client, 12) == 0
+
+
+def test_an_override_follows_a_clock_that_is_set_in_the_past(clock):
+    clock.set(datetime(2020, 1, 1, tzinfo=UTC))
+    account = make_account(make_plan("2/day"))
+    override(account, clock, percent=200)
+    assert passes(keyed_client(account), 5) == 4

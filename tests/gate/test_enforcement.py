@@ -193,7 +193,7 @@ def test_the_most_specific_endpoint_wins(method, url, cost, client):
 
 def test_404s_are_limited_too(client):
     make_plan("2/minute", default_for="anonymous")
-    assert statuses(client, 3, "/nowhere/") == [404, 404, 429]
+    assert statuses(client, 1, "/nowhere/") + statuses(client, 2, "/plain") == [404, 404, 429]
 
 
 def test_what_is_free_of_plans(client, configure):

@@ -1,5 +1,6 @@
 """Keys on real requests."""
 
+import hashlib
 import logging
 import secrets
 from datetime import UTC, datetime, timedelta
@@ -7,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import django
 import pytest
 from django.core import mail
-from django.db import connection
+from django.db import OperationalError, connection
 from django.http import JsonResponse
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
@@ -18,9 +19,12 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from ratelimits import process
+from ratelimits.admin.insight import lookup
 from ratelimits.drf import HasAPIKey, HasScopes
-from ratelimits.models import APIKey, Change, Endpoint, tokens
+from ratelimits.models import APIKey, Change, Endpoint, Refusal, Span, tokens
 from ratelimits.policy.live import policy
+from ratelimits.reporting import periodic
 from ratelimits.reporting.tallies import tallies
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
 
@@ -265,3 +269,58 @@ def test_the_secret_is_nowhere_even_after_a_crash(
     places += [(key, redis.dump(key)) for key in redis.keys()]  # noqa: SIM118
     assert responses[0].status_code == 500
     assert not [place for place in places if secret[3:67] in str(place)]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"expires_at": datetime(2020, 1, 1, tzinfo=UTC)}, {"networks": "10.0.0.0/8"}]
+)
+def test_a_known_key_that_is_refused_shows_in_its_accounts_history(fields, acme):
+    client = keyed_client(acme, **fields)
+    statuses(client, 3)
+    periodic.run()
+    rows = Refusal.objects.filter(span=Span.DAY).values_list("subject", "key_id", "count")
+    assert list(rows) == [(acme.subject, client.key.pk, 3)]
+
+
+def test_guesses_shut_no_imported_key_out(acme, client, clock):
+    secret = "GoodGood." + "a" * 32
+    hashed = f"sha512$${hashlib.sha512(secret.encode()).hexdigest()}"
+    APIKey.objects.create(
+        account=acme, name="old", hint=secret[:8], imported_hash=hashed, expires_at=None
+    )
+    assert lookup.find(secret) == [acme.subject]
+    with CaptureQueriesContext(connection) as queries:
+        for number in range(100):
+            guess = f"Guess{number:03}." + "b" * 32
+            client.get("/plain/", HTTP_X_API_KEY=guess, REMOTE_ADDR=f"203.0.113.{number}")
+    assert sum("ratelimits_apikey" in query["sql"] for query in queries) == 2 * 20 + 1
+    assert statuses(client, 1, HTTP_X_API_KEY=secret, REMOTE_ADDR="203.0.113.1") == [200]
+
+
+def test_only_a_change_of_a_users_standing_is_recorded(acme, ann):
+    keyed_client(acme, user=ann)
+    for active in (True, True, False, True, True):
+        ann.is_active = active
+        ann.save()
+    changes = Change.objects.filter(kind="user").order_by("pk").values_list("action", flat=True)
+    assert list(changes) == ["deactivated", "reactivated"]
+
+
+def test_no_scope_is_open_once_sql_is_back_after_a_cold_start(transactional_db, client):
+    Endpoint.objects.create(match="plain", scopes=["read"])
+    process.reset()
+
+    def broken(*arguments):
+        raise OperationalError
+
+    with connection.execute_wrapper(broken):
+        client.get("/health/")
+    assert statuses(client, 1, "/plain/") == [401]
+
+
+def test_switched_off_it_needs_no_redis_cache(acme, admin_client, settings):
+    settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
+    settings.RATELIMITS = {"ENABLED": False}
+    periodic.run()
+    assert statuses(admin_client, 1, f"/admin/ratelimits/traffic/client/{acme.subject}/") == [200]
+    assert statuses(keyed_client(acme), 1, HTTP_X_FORWARDED_FOR="203.0.113.7") == [200]

@@ -16,7 +16,8 @@ from ratelimits import limiter
 from ratelimits.engine import io
 from ratelimits.engine.slots import keeper
 from ratelimits.models import Endpoint
-from ratelimits.reporting.tallies import SHADOW, tallies
+from ratelimits.reporting.batches import SHADOW
+from ratelimits.reporting.tallies import tallies
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
 from tests.support.servers import eventually
 

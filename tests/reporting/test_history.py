@@ -9,8 +9,9 @@ from ratelimits.limiter import Tenant
 from ratelimits.models import Change, Endpoint, Limit, Quota, Refusal, Sender, Span, Traffic, Usage
 from ratelimits.policy.callers import Caller
 from ratelimits.reporting import batches, periodic, retention, slices
+from ratelimits.reporting.batches import OVERLOADED
 from ratelimits.reporting.subjects import names
-from ratelimits.reporting.tallies import OVERLOADED, tallies
+from ratelimits.reporting.tallies import tallies
 from tests.reporting.traffic import REFUSED, tally, total
 from tests.support import docs
 from tests.support.policy import keyed_client, make_plan, statuses

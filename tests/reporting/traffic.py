@@ -6,7 +6,8 @@ from ratelimits.engine import clock
 from ratelimits.limiter import Tenant
 from ratelimits.models import Span, Traffic
 from ratelimits.policy.callers import Caller
-from ratelimits.reporting.tallies import ALLOWED, tallies
+from ratelimits.reporting.batches import ALLOWED
+from ratelimits.reporting.tallies import tallies
 
 REFUSED = "rate_limit_exceeded"
 

@@ -113,6 +113,8 @@ def test_fresh_limits_leaves_redis_and_slack_alone_and_puts_everything_back(
         assert (conf().SLACK_SECRET_URL, conf().PATHS) == (None, ["/api/"])
         assert conf().ON_OUTAGE == "refuse"
         assert [bool(limiter.hit("a", "1/day")) for _ in range(2)] == [True, False]
+        with override_settings(RATELIMITS={"SLACK_SECRET_URL": "https://slack.example/hook"}):
+            assert conf().SLACK_SECRET_URL is None
     assert redis_server.client.keys() == []
     assert (conf(), process.Every.paused) == (before, False)
     with override_settings(RATELIMITS={}):

@@ -1,4 +1,4 @@
-"""The site that in-process tests run against. TEST_POSTGRES_PORT moves it to PostgreSQL."""
+"""The site that in-process tests run against. A TEST_…_PORT moves it to that database."""
 
 import os
 
@@ -61,4 +61,14 @@ if port := os.environ.get("TEST_POSTGRES_PORT"):
         "USER": "postgres",
         "NAME": "postgres",
         "TEST": {"NAME": f"test_ratelimits_{os.getpid()}"},
+    }
+if port := os.environ.get("TEST_MARIADB_PORT"):
+    import pymysql
+
+    pymysql.install_as_MySQLdb()
+    DATABASES["default"] = {
+        "ENGINE": "django.db.backends.mysql",
+        "HOST": "127.0.0.1",
+        "PORT": port,
+        "NAME": "mysql",
     }

@@ -45,6 +45,8 @@ def find(text: str, only_accounts: bool = False) -> list[str]:
 def _by_key(text: str) -> list[str]:
     secret = key_in(text)
     known = Q(digest=tokens.digest(secret)) if secret else Q(hint=text.replace("...", "…"))
+    if imported := tokens.IMPORTED.fullmatch(secret or ""):  # it has no digest until it is used
+        known |= Q(hint=imported["hint"], digest=None)
     keys = APIKey.objects.filter(known)
     return [f"a{pk}" for pk in keys.values_list("account_id", flat=True)[:MOST]]
 

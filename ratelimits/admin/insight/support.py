@@ -16,9 +16,9 @@ from ratelimits.engine.rates import DAY, HOUR
 from ratelimits.models import Ban, Refusal, Run, Span, Usage
 from ratelimits.models.history import moment
 from ratelimits.reporting import series, timeline
+from ratelimits.reporting.batches import OVERLOADED, SHADOW
 from ratelimits.reporting.clients import Client
 from ratelimits.reporting.export import key_names
-from ratelimits.reporting.tallies import OVERLOADED, SHADOW
 from ratelimits.reporting.windows import Window
 
 ROWS = 15  # of usage by endpoint, and by key

@@ -1,0 +1,33 @@
+"""What the site has in MIDDLEWARE."""
+
+import functools
+
+from django.conf import settings
+from django.utils.module_loading import import_string
+
+OURS = "ratelimits.middleware.RateLimitMiddleware"
+
+
+def is_a(cls: object, *paths: str) -> bool:
+    """By name, so that the package need not be installed."""
+    return any(f"{b.__module__}.{b.__qualname__}" in paths for b in getattr(cls, "__mro__", ()))
+
+
+def places(*paths: str) -> tuple[int, ...]:
+    """Where these classes and their subclasses stand."""
+    return _places(tuple(settings.MIDDLEWARE), paths)
+
+
+@functools.lru_cache(maxsize=64)
+def _places(entries: tuple[str, ...], paths: tuple[str, ...]) -> tuple[int, ...]:
+    found = []
+    for place, entry in enumerate(entries):
+        try:
+            found += [place] if is_a(import_string(entry), *paths) else []
+        except ImportError:  # Django says so when it loads the middleware
+            continue
+    return tuple(found)
+
+
+def has_middleware() -> bool:
+    return bool(places(OURS))

@@ -1,0 +1,56 @@
+"""What a process keeps has a ceiling, and what is stored has a fixed form."""
+
+from ratelimits import limiter
+from ratelimits.engine import outage, refusals
+from ratelimits.engine.counters import Counter
+from ratelimits.engine.store import store
+from ratelimits.gate import bans
+from ratelimits.models import Ban, tokens
+from ratelimits.policy import directory
+from ratelimits.policy.callers import Caller
+
+# One call of cost 3, at the start of the clock fixture.
+STORED = "8400ce72d029c0199302ce02932e0003099501cd23280300cd2328119403ce0036ee800300"
+
+
+def test_remembered_refusals(monkeypatch):
+    monkeypatch.setattr(refusals, "MAX_SUBJECTS", 10)
+    assert not any(limiter.hit(key, "0/minute") for key in range(50))
+    assert 0 < len(store().refusals.known) <= 10
+
+
+def test_debts_of_an_outage(monkeypatch):
+    monkeypatch.setattr(outage, "MAX_DEBTS", 10)
+    debts, counter = outage.Debts(), Counter(limiter.Rate.parse("5/day"))
+    for subject in [*range(50), 0]:
+        debts.owe(counter, str(subject), 0, 1)
+    assert [units for *_, units in debts.take()] == [2] + [1] * 9
+
+
+def test_known_callers(monkeypatch):
+    monkeypatch.setattr(directory, "MAX_ENTRIES", 10)
+    known = directory.Directory(lambda using, names: [(name, Caller("a1")) for name in names])
+    for name in range(50):
+        known.load("default", [name])
+    assert len(known) == 10
+    assert known.get(49)
+
+
+def test_rows_of_lockouts(db, monkeypatch):
+    monkeypatch.setattr(bans, "MAX_BANS", 3)
+    for number in range(10):
+        bans.bans().lockout(f"i192.0.2.{number}", None, 60)
+    bans.bans().write()
+    assert Ban.objects.count() == 3
+
+
+def test_a_stored_digest_is_still_a_keys():
+    assert (
+        tokens.digest("abc") == "508c5e8c327c14e2e1a72ba34eeb452f37458b209ed63a294d999b4c86675982"
+    )
+
+
+def test_stored_counts_are_still_read(redis_server, clock):
+    rates = [limiter.Rate.parse("20/minute", burst=5), "500/hour", "5000/day"]
+    redis_server.client.set("rl:{xk}", bytes.fromhex(STORED))
+    assert [reading.used for reading in limiter.peek("k", *rates).readings] == [3, 3, 3]
