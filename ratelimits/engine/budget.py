@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from importlib.resources import files
+from typing import NamedTuple
 
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Decision, Reading
@@ -14,7 +15,7 @@ SCRIPT = files(__package__).joinpath("decide.lua").read_text()
 
 # The script's modes. Its opening comment explains these and both layouts below.
 HIT, HOLD, LEASE, PEEK, CHARGE, RENEW, RESTORE, RESET = range(1, 9)
-pack_call = struct.Struct("<6d").pack
+_pack_call = struct.Struct("<6d").pack
 _pack_counter = struct.Struct("<13d").pack
 _unpack_reply = struct.Struct("<8d").unpack_from
 _REPLY_SIZE = 64
@@ -30,6 +31,20 @@ _CODES = {
 }
 
 Subjects = tuple[str, ...]  # indexed by Counter.per
+
+
+class Call(NamedTuple):
+    """What the script is asked to do with a budget."""
+
+    mode: int
+    cost: int
+    times: int = 1
+    since: float = 0
+    token: int = 0
+
+    def pack(self, at: float | None = None) -> bytes:
+        """At the Unix time `at`, or else on the host's own clock."""
+        return _pack_call(self.mode, round(at * 1000) if at else 0, *self[1:])
 
 
 class Budget:

@@ -17,8 +17,8 @@ from ratelimits.engine.budget import (
     RESTORE,
     SCRIPT,
     Budget,
+    Call,
     Subjects,
-    pack_call,
 )
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.local import Local
@@ -73,7 +73,7 @@ class Store:
             try:
                 decision = budget.read(await server.call(aio, key, command, SCRIPT), HIT)
             except Unavailable as failure:
-                decision = self._fall_back(failure, budget, subjects, HIT, cost, 1, 0, 0, on_outage)
+                decision = self._fall_back(failure, budget, subjects, Call(HIT, cost), on_outage)
         if refused_lately and decision.allowed:
             self.refusals.outdate(subject)
         if not (decision.remaining and decision.allowed) and not decision.degraded:
@@ -112,7 +112,7 @@ class Store:
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, CHARGE, 0, -1, 0, token)
         self._debts.add(budget, subjects, cost, -times)
-        self._locally(budget, subjects, CHARGE, cost, -times, paid.at, token)
+        self._locally(budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
         return False
 
     async def run(
@@ -131,45 +131,34 @@ class Store:
         """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
         self._decided = True
         server, at = self.server, at or clock.supplied
+        call = Call(mode, cost, times, since, token)
         if server and server.cluster and len(budget.parts) > 1:
-            return await self._in_parts(
-                aio, budget, subjects, mode, cost, times, since, token, on_outage, at
-            )
+            return await self._in_parts(aio, budget, subjects, call, on_outage, at)
         if mode == CHARGE:
             self.refusals.outdate(subjects[budget.first])
-        keys, spec = (
-            budget.keys(self.prefix, subjects),
-            budget.spec((lambda: at) if at else time.time),
-        )
-        call = pack_call(mode, round(at * 1000) if at else 0, cost, times, since, token)
+        keys = budget.keys(self.prefix, subjects)
+        arguments = budget.spec((lambda: at) if at else time.time), call.pack(at)
         if server is None:
-            return budget.read(self.local.script(SCRIPT, keys, spec, call), mode)
+            return budget.read(self.local.script(SCRIPT, keys, *arguments), mode)
         try:
-            command = evalsha(SCRIPT, keys, spec, call)
+            command = evalsha(SCRIPT, keys, *arguments)
             return budget.read(await server.call(aio, keys[0].encode(), command, SCRIPT), mode)
         except Unavailable as failure:
             if mode >= RESTORE:
                 raise
-            return self._fall_back(
-                failure, budget, subjects, mode, cost, times, since, token, on_outage
-            )
+            return self._fall_back(failure, budget, subjects, call, on_outage)
 
     async def _in_parts(
         self,
         aio: bool,
         budget: Budget,
         subjects: Subjects,
-        mode: int,
-        cost: int,
-        times: int,
-        since: float,
-        token: int,
+        call: Call,
         on_outage: str | None,
         at: float | None,
     ) -> Decision:
         """On Cluster each subject has its own slot: one call each, refunded on a refusal."""
-        if mode == LEASE:
-            mode, times = HIT, 1
+        mode, cost, times, since, token = _unleased(call)
         made: list[Decision] = []
         for part in budget.parts:
             step = mode if all(made) else PEEK  # still ask, since it may have the longer wait
@@ -197,42 +186,27 @@ class Store:
         failure: Unavailable,
         budget: Budget,
         subjects: Subjects,
-        mode: int,
-        cost: int,
-        times: int,
-        since: float,
-        token: int,
+        call: Call,
         on_outage: str | None,
     ) -> Decision:
-        if mode == LEASE:
-            mode, times = HIT, 1
-        asks, on_outage = mode in (HIT, HOLD), on_outage or conf().ON_OUTAGE
+        call = _unleased(call)
+        asks, on_outage = call.mode in (HIT, HOLD), on_outage or conf().ON_OUTAGE
         if asks and on_outage != "local":
             allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
             wait = None if allowed else 1.0
             decision = Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
-        elif asks and (known := self.refusals.standing(budget, subjects, cost)) is not None:
+        elif asks and (known := self.refusals.standing(budget, subjects, call.cost)) is not None:
             decision, known.degraded = known, True
         else:
-            decision = self._locally(budget, subjects, mode, cost, times, since, token)
-        if decision.allowed and (asks or mode == CHARGE) and not failure.maybe_ran:
-            self._debts.add(budget, subjects, cost, times)
+            decision = self._locally(budget, subjects, call)
+        if decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
+            self._debts.add(budget, subjects, call.cost, call.times)
         return decision
 
-    def _locally(
-        self,
-        budget: Budget,
-        subjects: Subjects,
-        mode: int,
-        cost: int,
-        times: int,
-        since: float,
-        token: int,
-    ) -> Decision:
-        spec = share(budget, self.processes, cost).spec(clock.now)
-        call = pack_call(mode, 0, cost, times, since, token)
-        reply = self.local.script(SCRIPT, budget.keys(self.prefix, subjects), spec, call)
-        decision = budget.read(reply, mode)
+    def _locally(self, budget: Budget, subjects: Subjects, call: Call) -> Decision:
+        spec = share(budget, self.processes, call.cost).spec(clock.now)
+        reply = self.local.script(SCRIPT, budget.keys(self.prefix, subjects), spec, call.pack())
+        decision = budget.read(reply, call.mode)
         decision.degraded = True
         return decision
 
@@ -240,7 +214,7 @@ class Store:
         self, budget: Budget, subject: str, mode: int, cost: int = 0, times: int = 1, since: int = 0
     ) -> Decision:
         """Bookkeeping: no fallback, and no claim to a share in an outage. Raises Unavailable."""
-        call = pack_call(mode, round((clock.supplied or 0) * 1000), cost, times, since, 0)
+        call = Call(mode, cost, times, since).pack(clock.supplied)
         keys = budget.keys(self.prefix, (subject,))
         return budget.read(self.script(SCRIPT, keys, budget.spec(clock.now), call), mode)
 
@@ -296,11 +270,16 @@ class Store:
             self.server.close()
 
 
+def _unleased(call: Call) -> Call:
+    """A lease needs all of its counters in one place that every process shares."""
+    return Call(HIT, call.cost) if call.mode == LEASE else call
+
+
 def _template(budget: Budget, cost: int) -> bytes:
     """The usual command is packed once, with a gap for its key."""
     if len(budget.templates) >= _MAX_TEMPLATES:
         budget.templates.clear()
-    packed = evalsha(SCRIPT, [""], budget.spec(time.time), pack_call(HIT, 0, cost, 1, 0, 0))
+    packed = evalsha(SCRIPT, [""], budget.spec(time.time), Call(HIT, cost).pack())
     gapped = packed.replace(b"%", b"%%").replace(b"$0\r\n", b"$%d\r\n%b", 1)
     return budget.templates.setdefault(cost, gapped)
 
