@@ -21,12 +21,12 @@ def manual(settings, monkeypatch):
     """A module that has run every example of the limits page, and routes their views."""
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, "manual", module)
+    settings.ROOT_URLCONF = "manual"  # first, since a new one empties the in-process counters
     for code in examples("limits"):
         exec(code, vars(module))
     views = ("search", "orders", "contact", "health", "summarise", "translate")
     module.urlpatterns = [path(name, getattr(module, name)) for name in views]
     module.urlpatterns.append(path("", include("tests.site.urls")))
-    settings.ROOT_URLCONF = "manual"
     return module
 
 

@@ -204,6 +204,7 @@ def test_a_missing_slash_or_language_is_redirected_for_nothing(client, settings)
     assert [client.get("/plain", follow=True).status_code for _ in range(2)] == [200, 429]
     assert client.get("/admin", follow=True).status_code == 200
     settings.ROOT_URLCONF = "tests.gate.i18n_urls"
+    client.get("/api/other")  # spends the budget, where the new URLs have emptied the counters
     assert [client.get(url).status_code for url in ("/api/plain", "/api/other")] == [302, 429]
 
 
