@@ -95,7 +95,7 @@ class ReadsData(BasePermission):
 by_org = rate_limit("2/minute", per=lambda request: request.GET["org"])
 by_user = rate_limit("2/minute", per=lambda request: request.GET["user"])
 urlpatterns = [
-    path("work/", work, name="work"),
+    path("write/", work, name="write"),
     path("decorated/", rate_limit("2/minute")(work)),
     path("own-cors/", rate_limit("2/minute")(own_cors)),
     path("picks/", PicksThrottles.as_view()),
@@ -115,7 +115,7 @@ urlpatterns = [
 
 
 @pytest.mark.parametrize(
-    ("url", "middleware"), [("/work/", True), ("/decorated/", True), ("/decorated/", False)]
+    ("url", "middleware"), [("/write/", True), ("/decorated/", True), ("/decorated/", False)]
 )
 def test_a_preflight_does_not_run_a_function_view(url, middleware, client, settings):
     settings.MIDDLEWARE = settings.MIDDLEWARE if middleware else settings.MIDDLEWARE[:-1]
@@ -247,15 +247,15 @@ def test_identify_lifts_no_block_or_suspension(configure, client, admin_user):
     assert statuses(keyed_client(blocked), 1) + statuses(client, 1) == [403, 403]
 
 
-@pytest.mark.parametrize("wide", ["/wo*", "wo*"])
-@pytest.mark.parametrize("narrow", ["/work/", "work"])
+@pytest.mark.parametrize("wide", ["/wr*", "wr*"])
+@pytest.mark.parametrize("narrow", ["/write/", "write"])
 def test_giving_a_url_a_cost_keeps_the_scopes_around_it(wide, narrow, client):
     Endpoint.objects.create(match=wide, scopes=["write"])
     priced = Endpoint.objects.create(match=narrow, cost=2)
-    assert statuses(client, 1, "/work/") == [401]
+    assert statuses(client, 1, "/write/") == [401]
     priced.exempt = True
     priced.save()
-    assert statuses(client, 1, "/work/") == [200]
+    assert statuses(client, 1, "/write/") == [200]
 
 
 @pytest.mark.parametrize("url", ["/reset/", "/read-reset/"])
