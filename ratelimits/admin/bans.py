@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from ratelimits.admin.base import PolicyAdmin
+from ratelimits.admin.base import PolicyAdmin, ReadOnly
 from ratelimits.engine.server import Unavailable
 from ratelimits.gate import bans
 from ratelimits.models import Ban
@@ -20,7 +20,7 @@ from ratelimits.models.changes import acting
 
 
 @admin.register(Ban)
-class BanAdmin(PolicyAdmin):
+class BanAdmin(ReadOnly, PolicyAdmin):
     """Lifting takes the delete permission. Deleting a row alone would leave its lockout on."""
 
     list_display = ("label", "kind", "created_at", "expires_at")
@@ -33,17 +33,8 @@ class BanAdmin(PolicyAdmin):
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).filter(expires_at__gt=timezone.now())
 
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
     def has_lift_permission(self, request: HttpRequest) -> bool:
-        return super().has_delete_permission(request)
+        return PolicyAdmin.has_delete_permission(self, request)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_view_permission(request, obj) or self.has_lift_permission(request)

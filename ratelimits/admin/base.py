@@ -23,6 +23,19 @@ else:
     ModelAdmin, TabularInline, ModelForm = admin.ModelAdmin, admin.TabularInline, forms.ModelForm
 
 
+class ReadOnly:
+    """Goes before the admin class, for rows that only the app writes."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
 class PolicyForm(ModelForm):
     def add_error(self, field: str | None, error: Any) -> None:
         """A model may blame a field that this form does not show."""

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.admin.base import PolicyAdmin
+from ratelimits.admin.base import PolicyAdmin, ReadOnly
 from ratelimits.models import Change, Controls
 from ratelimits.policy.audit import WATCHED
 
@@ -58,7 +58,7 @@ class KindFilter(admin.SimpleListFilter):
 
 
 @admin.register(Change)
-class ChangeAdmin(PolicyAdmin):
+class ChangeAdmin(ReadOnly, PolicyAdmin):
     list_display = fields = ("at", "author", "what", "summary")
     list_filter = (KindFilter, "at")
     search_fields = ("summary", "author")
@@ -67,12 +67,3 @@ class ChangeAdmin(PolicyAdmin):
     @admin.display(description=_("action"))
     def what(self, change: Change) -> str:
         return gettext(change.action)
-
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False

@@ -13,7 +13,7 @@ from django.utils.text import slugify
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
-from ratelimits.admin.base import ModelAdmin
+from ratelimits.admin.base import ModelAdmin, ReadOnly
 from ratelimits.admin.insight import dashboard, lookup, support
 from ratelimits.admin.insight.access import client_url, may, may_open, open_client
 from ratelimits.admin.insight.actions import ACTIONS
@@ -27,15 +27,7 @@ from ratelimits.reporting.subjects import names
 
 
 @admin.register(Traffic)
-class DashboardAdmin(ModelAdmin):
-    def has_add_permission(self, request: HttpRequest) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    has_delete_permission = has_change_permission
-
+class DashboardAdmin(ReadOnly, ModelAdmin):
     def get_urls(self) -> Any:
         def guarded(view: Any) -> Any:
             def in_this_site(request: HttpRequest, **arguments: str) -> Any:
