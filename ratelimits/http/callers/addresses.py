@@ -11,7 +11,15 @@ from django.http.request import HttpHeaders
 
 from ratelimits import runtime
 from ratelimits.conf import conf
-from ratelimits.core.addresses import UNKNOWN, Address, parse, relaying, reported, shared
+from ratelimits.core.addresses import (
+    UNKNOWN,
+    Address,
+    parse,
+    relaying,
+    reported,
+    shared,
+    unverified,
+)
 from ratelimits.http.callers import proxy_signs as signs
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.networks import network_set
@@ -21,7 +29,6 @@ _MAX_FORWARDED = 400  # characters, from the end that proxies write to
 _REMEMBERED = 2048
 _X_FORWARDED_FOR = "HTTP_X_FORWARDED_FOR"
 _USUAL_HEADERS = ("X-Forwarded-For", "X-Real-IP", "Forwarded")
-_UNTRUSTED = "0.0.0.0"
 
 
 class Found(NamedTuple):
@@ -54,7 +61,10 @@ class Proxies:
         if _X_FORWARDED_FOR in meta and peer in meta[_X_FORWARDED_FOR]:
             if self._peer_is_client:
                 return self._resolve(peer, "")
-            peer = self._real_peer(peer, meta.get("REMOTE_PORT"), meta[_X_FORWARDED_FOR])
+            if (port := meta.get("REMOTE_PORT")) == 0:  # no connection has it, so it was replaced
+                peer = ""
+            elif isinstance(port, int) and (doubt := self._doubt(peer, forwarded)):  # under ASGI
+                return doubt
         forwarded = forwarded[-_MAX_FORWARDED:]
         found = self._resolve(peer, forwarded)
         if found.may_be_proxy:
@@ -65,19 +75,18 @@ class Proxies:
             notices().tell("proxy", found.advice)
         return found
 
-    def _real_peer(self, peer: str, port: object, forwarded_for: str) -> str:
-        """uvicorn replaces a proxy that it trusts with an entry of X-Forwarded-For, port and all.
-
-        No connection comes from port 0, which an entry with no port gets. That proxy is then as
-        nameless as one on a unix socket.
-        """
-        entries = forwarded_for.replace("[", "").replace("]", "").replace(",", " ").split()
-        if port == 0 and peer in entries:
-            return ""
-        # A client could have written this itself, so it is no sign of a proxy to trust.
-        if self._header != _X_FORWARDED_FOR and f"{peer}:{port}" in entries:
-            return _UNTRUSTED
-        return peer
+    def _doubt(self, peer: str, forwarded: str) -> Found | None:
+        """uvicorn and Daphne may replace their proxy with an entry of X-Forwarded-For, port and
+        all, but a client may also name itself there. If the two readings lead to different
+        clients, neither is believed, and all such requests share one budget."""
+        direct, proxied = (
+            self._resolve(first, forwarded[-_MAX_FORWARDED:]).address for first in (peer, "")
+        )
+        if direct.text == proxied.text or not proxied.text:
+            return None
+        suspects = (parse(peer).number, parse(proxied.text).number)
+        nobody = Address(unverified(UNKNOWN.subject), proxied.text, None, suspects=suspects)
+        return _found(nobody)
 
     def _trusts(self, address: Address, hop: int) -> bool:
         if not self._networks:

@@ -169,6 +169,36 @@ def test_a_peer_that_uvicorn_took_from_a_header_that_is_not_read_counts_for_noth
     assert client_address(meta).text == "203.0.113.7"
 
 
+@pytest.mark.parametrize("trusted", [[], ["10.0.0.0/8"]])
+@pytest.mark.parametrize(
+    ("claim", "port"),
+    [("192.0.2.{}:80", 80), ("192.0.2.{}:0", 0), ("[192.0.2.{}]:080", 80), ("192.0.2.{}", 443)],
+)
+def test_a_server_that_believes_every_proxy_lets_no_client_pick_its_address(
+    claim, port, trusted, configure
+):
+    """uvicorn with --forwarded-allow-ips='*' takes the first entry, as Daphne does."""
+    configure(TRUSTED_PROXIES=trusted)
+    sent = [through(f"192.0.2.{n}", f"{claim.format(n)}, 203.0.113.7") for n in (1, 2)]
+    one, other = (client_address(meta | {"REMOTE_PORT": port}) for meta in sent)
+    assert one == other._replace(suspects=one.suspects)
+    assert one.text == "203.0.113.7"
+
+
+def test_a_direct_client_that_names_itself_escapes_no_block(client, configure):
+    configure(TRUSTED_PROXIES=["10.0.0.0/8"])
+    Rule.objects.create(name="Out", networks="203.0.113.7")
+    Rule.objects.create(name="In", action="allow", networks="192.0.2.1")
+    sent = through("203.0.113.7", "203.0.113.7:5000, 192.0.2.1")
+    assert statuses(client, 1, REMOTE_PORT=5000, **sent) == [403]
+
+
+def test_a_proxy_may_write_its_clients_port(configure):
+    configure(TRUSTED_PROXIES=["10.0.0.0/8"])
+    meta = through("203.0.113.7", "192.0.2.1, 203.0.113.7:5000, 10.0.0.2:80")
+    assert client_address(meta | {"REMOTE_PORT": 5000}).subject == "i203.0.113.7"
+
+
 @pytest.mark.parametrize(("trusted", "verified"), [([], False), (0, True)])
 def test_the_servers_word_for_the_client_is_taken_only_if_the_site_says_so(
     trusted, verified, configure
