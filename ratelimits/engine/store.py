@@ -153,7 +153,8 @@ class Store:
                 return await self._in_parts(aio, budget, subjects, call, on_outage, at)
             if mode >= RESTORE:
                 raise
-            if quotas := self.shares.unopened(budget, subjects):
+            quotas = self.shares.unopened(budget, subjects)
+            if quotas or not (server.processes or self.shares.processes):
                 await io.blocking(aio, self.shares.open, quotas, server.processes)
             return self._fall_back(failure, budget, subjects, call, on_outage)
         if (shown := decision.counter) and shown.rate.period >= DAY:

@@ -13,7 +13,7 @@ from ratelimits.engine.backends.server import Server
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.store import Store, store
-from ratelimits.models import Endpoint, Limit
+from ratelimits.models import Endpoint, Limit, Run
 from ratelimits.reporting.usage.tallies import tallies
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
 
@@ -51,6 +51,12 @@ def test_each_process_admits_its_share(own_redis, clock, algorithm):
             made = [io.run(one.hit(False, budget, subjects, cost)) for _ in range(30)]
             assert sum(map(bool, made)) == calls, (amount, cost)
             assert all(decision.degraded for decision in made)
+
+
+def test_a_process_that_starts_in_an_outage_takes_a_share_of_a_short_limit(db, own_redis, clock):
+    Run.objects.create(processes=4)
+    own_redis.kill()
+    assert sum(bool(limiter.hit("a", "100/hour")) for _ in range(30)) == 25
 
 
 def test_a_large_cost_passes_while_any_of_the_share_is_left(outage):

@@ -43,7 +43,7 @@ class SQLRecord(Record):
         runs = Run.objects.using(router.db_for_write(Run)).values_list("processes", flat=True)
         try:
             return runs.first() or 1
-        except Error:
+        except Exception:  # any call in an outage may ask, even where SQL is forbidden
             _sql().failed_at = monotonic()
             return 1
 
