@@ -242,7 +242,7 @@ async def _admit(
     route = route_of_decorator(snapshot, request, options)
     if options.limits:
         return await admit(aio, request, view_request, policy, route)
-    return await admit_key(aio, request, policy, route)
+    return await admit_key(aio, request, request, policy, route)
 
 
 def _is_left_to_drf(

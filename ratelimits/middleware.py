@@ -6,7 +6,6 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponse
 
-from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.exceptions import Refused
 from ratelimits.http.admissions import begin, under_way
@@ -33,8 +32,6 @@ class RateLimitMiddleware:
             self.process_view = self._before_view  # type: ignore[method-assign]
 
     def __call__(self, request: HttpRequest) -> Any:
-        if not conf().ENABLED:
-            return self._get_response(request)
         return self._serve(request) if self._aio else io.run(self._serve(request))
 
     async def _serve(self, request: HttpRequest) -> Any:

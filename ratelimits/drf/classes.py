@@ -35,8 +35,7 @@ class PlanThrottle(BaseThrottle):
     applies_plans = True
 
     def allow_request(self, request: "Request", view: "APIView") -> bool:
-        if conf().ENABLED:
-            io.drive(_throttle(request, view))
+        io.drive(_throttle(request, view))
         return True
 
 

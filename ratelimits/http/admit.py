@@ -14,11 +14,12 @@ from ratelimits.core.decide import decide, subjects_of
 from ratelimits.core.mirrors import mirror_limits
 from ratelimits.core.refusals import Refusal, unavailable
 from ratelimits.core.routes import Route
+from ratelimits.engine import io
 from ratelimits.engine.budget import Subjects
 from ratelimits.http.admissions import admissions_of, django_request
 from ratelimits.http.callers import keys
 from ratelimits.http.callers.addresses import anonymous_caller
-from ratelimits.http.callers.identity import identify
+from ratelimits.http.callers.identity import identify, principal
 from ratelimits.http.callers.origins import origin_for, origin_of
 from ratelimits.http.routing import route_of
 from ratelimits.http.site_functions import computed_cost
@@ -27,6 +28,7 @@ from ratelimits.policy import live
 from ratelimits.policy.cache import Policy, SQLUnavailable
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
+from ratelimits.subjects import Kind
 
 
 async def admit(
@@ -39,6 +41,10 @@ async def admit(
 ) -> Admission:
     """`cost` replaces the route's."""
     if route.free or is_preflight(request):
+        return Admission(route)
+    if not conf().ENABLED:
+        if route.takes_keys or route.lacks_policy:
+            return await admit_key(aio, request, view_request, policy, route)
         return Admission(route)
 
     holder, refusal = await keys.check(aio, request, policy)
@@ -61,13 +67,20 @@ async def admit(
     return await decide(caller, route, cost, origin, aio)
 
 
-async def admit_key(aio: bool, request: HttpRequest, policy: Policy, route: Route) -> Admission:
+async def admit_key(
+    aio: bool, request: HttpRequest, view_request: Any, policy: Policy, route: Route
+) -> Admission:
     """Check only the key and the route's scopes, and charge nothing. It holds with limits off."""
     if is_preflight(request):
         return Admission(route)
+    if route.lacks_policy:
+        return Admission(route, anonymous_caller(request.META), refusal=unavailable())
     holder, refusal = await keys.check(aio, request, policy)
-    if holder and not refusal and route.requires_key:
+    if holder and not refusal and route.takes_keys and view_request is request:
         keys.give_to_plain_view(request, holder, as_user=True)
+    elif not (holder or refusal or route.requires_key) and route.scopes:
+        user_id, _ = await io.blocking(aio, principal, view_request)
+        holder = None if user_id is None else Caller(Kind.USER.of(user_id), None, None, user_id)
     return await judge_key(aio, request, route, holder, refusal)
 
 
@@ -77,7 +90,7 @@ async def admit_outside_views(
     """For a gateway or a socket. With limits off, nothing after this would check the key."""
     if conf().ENABLED or route.free:
         return await admit(aio, request, request, policy, route)
-    return await admit_key(aio, request, policy, route)
+    return await admit_key(aio, request, request, policy, route)
 
 
 async def judge_key(

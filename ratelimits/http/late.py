@@ -7,6 +7,7 @@ from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.urls import Resolver404, is_valid_path, resolve
 
+from ratelimits.conf import conf
 from ratelimits.core.admission import Admission
 from ratelimits.engine import io
 from ratelimits.http.admissions import Admissions
@@ -30,6 +31,8 @@ async def admit_late(
     """Add the request's admission, unless it has been refused already."""
     status, view_request = response.status_code, request
     if admissions.refusal() or refusal_in(response) or lockout():
+        return
+    if status >= 400 and not conf().ENABLED:  # nothing is counted, and nothing was given away
         return
     if status == 404 and not request.resolver_match and _will_redirect(request):
         return

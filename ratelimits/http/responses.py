@@ -63,6 +63,8 @@ async def instead_of_view(
         return await answer(aio, request, admission.refusal)
     if admission.caller or admission.route.free:  # it cannot be a preflight that went uncharged
         return None
+    if not (conf().ENABLED or admission.route.takes_keys):
+        return None
     view = request.resolver_match.func if request.resolver_match else view
     answers = view_class(view) or any(o.answers_preflights for o in options_of(view, "OPTIONS"))
     return None if answers or not is_preflight(request) else HttpResponse()

@@ -23,4 +23,4 @@ def _then_admit(initial: Any, view: Any, view_request: Any, /, *args: Any, **kwa
             raise as_exception(refusal)
 
 
-PATCHES = [Patch("rest_framework.views:APIView", "initial", _then_admit)]
+PATCHES = [Patch("rest_framework.views:APIView", "initial", _then_admit, always=True)]

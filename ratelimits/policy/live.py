@@ -27,7 +27,7 @@ from ratelimits.models import Change
 from ratelimits.policy.cache import Edit, Policy, SQLUnavailable, database
 from ratelimits.policy.cache.backup import Backup
 from ratelimits.policy.cache.directory import FRESH_FOR, REFRESH_AHEAD
-from ratelimits.policy.cache.tableless import Tableless
+from ratelimits.policy.cache.tableless import SwitchedOff, Tableless
 from ratelimits.policy.snapshot import Snapshot
 
 _LISTEN_EVERY = 0.5
@@ -113,7 +113,8 @@ async def current(aio: bool) -> tuple[Policy, Snapshot]:
 
 class Listener:
     def __init__(self) -> None:
-        self.policy = Policy() if schemas.has_tables() else Tableless()
+        usual = Policy if conf().ENABLED else SwitchedOff
+        self.policy = usual() if schemas.has_tables() else Tableless()
         self._store = store() if conf().ENABLED and conf().CACHE else None
         self._policy_version: object = None
         self._backup = self._store and Backup(self._store)

@@ -1,4 +1,4 @@
-"""The policy of a public schema that has none of this app's tables."""
+"""The policy where this app's tables may be out of reach by design."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from ratelimits.policy.snapshot import Rows, Snapshot
 
 
 class Tableless(Policy):
-    """No plans, keys or members. Decorators and the default login limits still apply."""
+    """Of a public schema that has none. Decorators and the default login limits still apply."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,3 +22,13 @@ class Tableless(Policy):
 
     def find_key(self, secret: str, address: str) -> None:
         return None
+
+
+class SwitchedOff(Policy):
+    """While ENABLED is false, as in a site's own tests. One that forbids queries has no rows."""
+
+    def reload(self, ahead: float = 0) -> Snapshot:
+        try:
+            return super().reload(ahead)
+        except (AssertionError, RuntimeError):  # from SimpleTestCase, and from pytest-django
+            return Snapshot(Rows()) if self.snapshot.missing else self.snapshot
