@@ -1,6 +1,6 @@
 """Rows as aligned text for a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 
@@ -11,7 +11,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def cell(value: object) -> str:
-    """Line breaks and terminal escapes in users' text are spelled out."""
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M %Z}".strip()
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value or "-"))
+    return printable(str(value or "-"))
+
+
+def printable(text: str) -> str:
+    """Line breaks and terminal escapes in users' text are spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def titled(sections: Mapping[str, Sequence[str]]) -> list[str]:
+    """The lines of each section that has any, under its title and above an empty line."""
+    filled = ([title, *lines, ""] for title, lines in sections.items() if lines)
+    return [printable(line) for lines in filled for line in lines]

@@ -70,10 +70,11 @@ def in_words(value: object) -> str:
 
 
 def summarized(found: Iterable[Edit]) -> str:
-    def brief(text: str) -> str:
-        return shortened(", ".join(text[:200].splitlines())) or "—"
-
     return "; ".join(f"{edit.field}: {brief(edit.old)} → {brief(edit.new)}" for edit in found)
+
+
+def brief(text: str) -> str:
+    return shortened(", ".join(text[:200].splitlines())) or "—"
 
 
 def shortened(text: str, length: int = 120) -> str:

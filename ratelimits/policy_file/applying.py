@@ -61,12 +61,8 @@ def apply(file: PolicyFile, prune: bool = False, by: str = AUTHOR) -> Applied:
     with writing(database()), acting(by), audit.collecting() as changes:
         run = _Run(file, prune)
         before = State.read()
-        kept = [_in_words(row) for row in run.store()]
+        kept = [f"{row._meta.verbose_name} {name_of(row)}" for row in run.store()]
         return Applied(changes, effects(before, State.read()) if changes else [], kept)
-
-
-def _in_words(row: Model) -> str:
-    return f"{row._meta.verbose_name} {row if isinstance(row, Limit) else name_of(row)}"
 
 
 @contextmanager
@@ -115,11 +111,14 @@ class _Run:
             if entry := self.file.entries[RULES].get(name):
                 message = f'A rule on an account has this name. Use another, such as "{name} 2".'
                 raise Mistake(message, entry.line)
-        staying = {plan.slug.lower(): plan for plan in self.unlisted[PLANS] if not self.prune}
-        for slug, entry in self.file.entries[PLANS].items():
-            if slug not in self.rows[PLANS] and (plan := staying.get(slug.lower())):
-                message = f'"{slug}" would be a second plan beside "{plan.slug}". Write it as that.'
-                raise Mistake(message, entry.line)
+        for section, plain in ((PLANS, str.lower), (ENDPOINTS, lambda name: name.rstrip("/"))):
+            entries, stored = self.file.entries[section], self.rows[section]
+            taken = {plain(name): name for name in stored if name in entries or not self.prune}
+            for name, entry in entries.items():
+                if name not in stored and (twin := taken.setdefault(plain(name), name)) != name:
+                    kind = section.model._meta.verbose_name
+                    message = f'"{name}" would be a second {kind} beside "{twin}". Use that name.'
+                    raise Mistake(message, entry.line)
 
     def _loses_name(self, name: str, entry: Entry) -> bool:
         stored = self.rows[ENDPOINTS].get(name)

@@ -1,6 +1,7 @@
 """Telling which stored limit each one in a file is an edit of, since a file has no ids."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from math import log1p
 
 from django.utils import timezone
 
@@ -11,13 +12,13 @@ from ratelimits.models import Limit
 def pair(wanted: Sequence[Limit], stored: Sequence[Limit]) -> list[Limit | None]:
     """For each wanted limit, the stored one that it replaces. The closest pairs are made first."""
     paired: list[Limit | None] = [None] * len(wanted)
-    left = [limit for limit in stored if _is_readable(limit)]
+    readable = [limit for limit in stored if _is_readable(limit)]
+    pairs = [(n, new, old) for n, new in enumerate(wanted) for old in readable if _alike(old, new)]
+    pairs.sort(key=lambda each: abs(log1p(each[1].parsed.period) - log1p(each[2].parsed.period)))
     for is_edit in _FROM_CLOSEST:
-        for place, new in enumerate(wanted):
-            alike = (old for old in _on_same_traffic(new, left) if is_edit(old, new))
-            if paired[place] is None and (old := next(alike, None)):
+        for place, new, old in pairs:
+            if paired[place] is None and old not in paired and is_edit(old, new):
                 paired[place] = old
-                left.remove(old)
     return paired
 
 
@@ -28,12 +29,10 @@ def _is_readable(limit: Limit) -> bool:
         return False
 
 
-def _on_same_traffic(new: Limit, stored: Sequence[Limit]) -> Iterator[Limit]:
-    """An override could not stay on a limit that has come to be shared."""
-    for old in stored:
-        same = (old.endpoint_id, old.meter, old.label) == (new.endpoint_id, new.meter, new.label)
-        if same and (old.per == new.per or new.per not in Limit.SHARED):
-            yield old
+def _alike(old: Limit, new: Limit) -> bool:
+    """On the same traffic. An override could not stay on a limit that has come to be shared."""
+    same = (old.endpoint_id, old.meter, old.label) == (new.endpoint_id, new.meter, new.label)
+    return same and (old.per == new.per or new.per not in Limit.SHARED)
 
 
 def _same_window(old: Limit, new: Limit) -> bool:

@@ -13,6 +13,7 @@ from ratelimits.models.base import NetworksField, read_networks
 from ratelimits.policy_file import syntax, values
 from ratelimits.policy_file.layout import (
     ENDPOINTS,
+    INCIDENT_SWITCHES,
     PLANS,
     SECTIONS,
     Section,
@@ -70,7 +71,7 @@ def read(path: str) -> PolicyFile:
     given = _known(top, titles, f"plans: {{{PLANS.example}}}")
     _check_size(given)
     node = given.get("controls")
-    controls = _entry(Controls(pk=1), node, node.line, "scale_percent: 100") if node else None
+    controls = _entry(Controls(pk=1), node, node.line, "ban_minutes: 15") if node else None
     return PolicyFile(
         {section: _section(section, given.get(section.title)) for section in SECTIONS},
         _limits(given.get("limits"), on_a_plan=False),
@@ -79,24 +80,23 @@ def read(path: str) -> PolicyFile:
 
 
 def _check_size(sections: dict[str, Node]) -> None:
-    def children(node: Node | None) -> list[Node]:
-        value = node.value if node else None
-        return list(value.values()) if isinstance(value, dict) else _items(value)
-
-    rows = [row for section in sections.values() for row in children(section)]
+    rows = [row for section in sections.values() for row in _children(section)]
     lists = (row.value.get("limits") for row in rows if isinstance(row.value, dict))
-    if len(rows) + sum(len(children(limits)) for limits in lists) > MAX_ROWS:
+    if len(rows) + sum(len(_children(limits)) for limits in lists) > MAX_ROWS:
         raise Mistake(f"A file can hold at most {MAX_ROWS:,} plans, limits, endpoints and rules.")
 
 
-def _items(value: object) -> list[Node]:
-    return value if isinstance(value, list) else []
+def _children(node: Node | None) -> Collection[Node]:
+    value = node.value if node else None
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
 
 
 def _mapping(node: Node, example: str) -> dict[str, Node]:
-    if not isinstance(node.value, dict | None):
+    if isinstance(node.value, dict):
+        return node.value
+    if node.value:
         raise Mistake(f'Names with colons belong here. Write it like "{example}".', node.line)
-    return node.value or {}
+    return {}
 
 
 def _known(node: Node, names: Collection[str], example: str) -> dict[str, Node]:
@@ -104,6 +104,9 @@ def _known(node: Node, names: Collection[str], example: str) -> dict[str, Node]:
     found: dict[str, Node] = {}
     for typed, value in _mapping(node, example).items():
         name, line = typed.lower().replace(" ", "_").replace("-", "_"), node.key_lines[typed]
+        if name in INCIDENT_SWITCHES:
+            message = f"{name} is an incident switch. Remove it here, and set it in the admin."
+            raise Mistake(message, line)
         if name not in names:
             guess = did_you_mean(name, names)
             raise Mistake(
@@ -123,8 +126,6 @@ def _section(section: Section, node: Node | None) -> dict[str, Entry]:
     for typed, body in _mapping(node, section.example).items() if node else ():
         assert node
         row, line = named(section.model, typed), node.key_lines[typed]
-        if section is PLANS:
-            row.name = row.slug
         more = ["limits"] if section in (PLANS, ENDPOINTS) else []
         entry = _entry(row, body, line, section.example, more)
         entry.limits = _limits(entry.nodes.get("limits"), on_a_plan=section is PLANS)
@@ -135,10 +136,10 @@ def _section(section: Section, node: Node | None) -> dict[str, Entry]:
 
 
 def _limits(node: Node | None, on_a_plan: bool) -> list[Entry]:
-    if node is None or node.value is None:
+    if not (node and node.value):
         return []
     entries = []
-    for item in _items(node.value) if isinstance(node.value, list) else [node]:
+    for item in node.value if isinstance(node.value, list) else [node]:
         body = item if isinstance(item.value, dict) else Node(0, {"rate": item}, {"rate": 0})
         entry = _entry(Limit(), body, item.line, _LIMIT)
         if entry.related.get("endpoint") and not on_a_plan:

@@ -17,7 +17,10 @@ MAX_VALUES = 250_000
 MAX_DEPTH = 12
 _LEAD = re.compile(r"^[ \xa0-]*(\w+:[ \xa0]*)?")
 _NULLS = ("", "~", "null", "Null", "NULL")
-_EXAMPLE = 'Indent with spaces, not tabs, and quote text with : or * in it, as in name: "A: B".'
+_EXAMPLE = (
+    'Indent with spaces, not tabs, and quote text with : or * in it, as in name: "A: B". '
+    'A limit that has fields starts like "- rate: 200/minute".'
+)
 
 
 class Mistake(Exception):
@@ -33,6 +36,7 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     key_lines: dict[str, int] = field(default_factory=dict)
     is_plain: bool = False  # text with no quotes
+    is_folded: bool = False  # text whose lines YAML has joined into one
 
 
 def load(stream: BinaryIO) -> Node:
@@ -97,6 +101,7 @@ class _Tree:
             is_null = not event.style and event.value in _NULLS
             node = Node(line + (event.style in ("|", ">")), None if is_null else event.value)
             node.is_plain = not event.style
+            node.is_folded = event.style != "|" and event.end_mark.line >= line
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(line, list(self._children(depth)))
         else:

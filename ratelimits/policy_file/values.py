@@ -1,5 +1,6 @@
 """A field's value as a file has it, in both directions."""
 
+import contextlib
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -8,8 +9,9 @@ from django.conf import settings
 from django.db import models
 from django.utils import timezone
 
+from ratelimits.engine.rates import InvalidRate, Rate
 from ratelimits.models import Priority
-from ratelimits.models.base import ScopesField
+from ratelimits.models.base import ScopesField, validate_paced_rate
 from ratelimits.policy_file.layout import name_of
 from ratelimits.policy_file.syntax import Mistake, Node
 
@@ -55,6 +57,9 @@ def _plain(field: Any, value: Any) -> Any:
         return UNLIMITED if field.has_default() and field.default is not None else None
     if field.choices:
         return next((word for word, each in _words(field).items() if each == value), value or None)
+    if field.name == "rate" or validate_paced_rate in field.validators:
+        with contextlib.suppress(InvalidRate):  # empty, or written past save()
+            return str(Rate.parse(value))
     if isinstance(value, str):
         return _tidy(value)
     if isinstance(value, datetime):
@@ -93,6 +98,8 @@ def lines_of(field: Any, node: Node) -> list[tuple[int, str]]:
 
 def read(field: Any, node: Node) -> Any:
     """The value for the model to check. That of a relation is the name of each row."""
+    if node.is_folded and field.name in ("networks", "user_agents"):
+        raise Mistake(f'YAML would join these lines. Put "{field.name}: |" above them.', node.line)
     text = _tidy("\n".join(text for _line, text in lines_of(field, node)))
     if field.many_to_many:
         return text.splitlines()

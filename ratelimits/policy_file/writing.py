@@ -47,7 +47,7 @@ def _limit(limit: Limit) -> dict[str, Any] | str:
     fields = _fields(limit)
     if not limit.plan:
         fields.pop("endpoint", None)
-    return limit.rate.strip() if fields.keys() <= {"rate"} else fields
+    return fields.get("rate", "") if fields.keys() <= {"rate"} else fields
 
 
 def _order(limit: Limit) -> tuple[Any, ...]:

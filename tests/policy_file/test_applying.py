@@ -80,12 +80,12 @@ def test_only_prune_deletes_what_has_no_entry(policy):
         endpoints: {/x/: {limits: [1/day]}}
         rules: {Bad: {networks: 203.0.113.7}}
         alert_rules: {Noisy: }
-        controls: {scale_percent: 50}
+        controls: {ban_minutes: 50}
         plans: {old: {limits: [5/day]}}
     """
     policy.apply(others)
     assert "? plan old" in policy.apply(basic("2/day"))
-    assert (Limit.objects.count(), Controls.load().scale_percent) == (4, 50)
+    assert (Limit.objects.count(), Controls.load().ban_minutes) == (4, 50)
     assert policy.diff(basic("2/day"))[0] == 3
     policy.apply(basic("2/day"), "--prune")
     assert policy.export() == (
@@ -165,3 +165,48 @@ def test_a_name_that_is_nearly_right_is_not_taken_for_a_new_one(policy):
     assert 'Line 2: "Pro" would be a second plan beside "pro"' in policy.refusal("plans:\n  Pro:")
     assert 'Did you mean "pro"?' in policy.refusal("alert_rules: {Chronic: {plans: [Pro]}}")
     assert "? plan pro\n" in policy.diff("controls:")[1]
+    assert '"X" would be a second plan beside "x"' in policy.refusal("plans: {x: , X: }")
+    assert 'second endpoint beside "/plain/"' in policy.refusal("endpoints: {/plain/: , /plain: }")
+    assert policy.diff("plans: {Pro: }", "--prune")[0] == 3
+
+
+@pytest.mark.parametrize("switch", [{"shadow_all": True}, {"scale_percent": 50}])
+def test_a_deploy_leaves_an_incident_switch_as_staff_set_it(policy, switch):
+    before = policy.export()
+    Controls(**switch).save()
+    assert policy.export() == before
+    assert policy.diff(before, "--prune")[0] == 0
+    for text in ("controls: {ban_minutes: 5}", basic("2/day")):
+        assert "An incident switch is on" in policy.apply(text, "--prune")
+        assert Controls.objects.filter(**switch).exists()
+
+
+def test_another_spelling_of_a_rate_is_no_drift(policy):
+    make_plan("200/minute", "10k per day")
+    text = basic("200/min", "10000/24h") + "\ncontrols: {login_per_name: 5 per 5 minutes}"
+    assert policy.diff(text) == (0, "The database matches the file.\n")
+    assert "- 200/minute\n      - 10000/day\n" in policy.export()
+
+
+def test_a_new_row_shows_only_what_the_file_sets(policy):
+    text = "alert_rules: {Noisy: {refusals: 7}}\nlimits: [{rate: 5/hour, algorithm: sliding_log}]"
+    assert policy.diff(text)[1].split("\n\n")[0].splitlines()[1:] == [
+        "  + alert rule Noisy",
+        "      name: Noisy",
+        "      refusals: 7",
+        "  + limit 5 an hour [every plan]",
+        "      algorithm: Sliding log",
+    ]
+
+
+def test_a_misspelt_endpoint_is_named(policy):
+    out = policy.diff("endpoints: {/plain/: , /plian/: }")[1]
+    assert out.count("matches none") == out.count('"/plian/" matches none') == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_override_goes_to_the_nearest_period_in_any_order(policy, order):
+    account = make_account(make_plan("500/hour", "5000/day"))
+    override(account, Limit.objects.get(rate="5000/day"), percent=200)
+    policy.apply(basic(*["20/minute", "90000/month"][::order]))
+    assert Override.objects.get().limit.rate == "90000/month"

@@ -42,6 +42,11 @@ def test_yaml_guesses_no_types(policy):
     assert Endpoint.objects.get(match="*-list").cost == 1000
 
 
+def test_an_empty_section_may_be_written_either_way(policy):
+    policy.apply("{plans: {a: {limits: {}}}, endpoints: [], limits: []}")
+    assert policy.export() == "plans:\n  a:\n    name: a\n\ncontrols: {}\n"
+
+
 def test_anchors_and_merges(policy):
     policy.apply("plans: {a: &a {name: A, limits: [5/day]}, b: {<<: *a, name: B}}")
     assert [str(limit.plan) for limit in Limit.objects.all()] == ["A", "B"]
@@ -77,6 +82,10 @@ def test_anchors_and_merges(policy):
         ("limits:\n  - {rate: 5/day, endpoint: /a/}", 2, "under its endpoint"),
         ("rules:\n  a:\n    networks: |\n      192.0.2.1\n      192.0.2", 5, "203.0.113.7"),
         ("rules:\n  a:\n    networks:\n      - 192.0.2.1\n      - nope", 5, "203.0.113.7"),
+        ("rules:\n  a:\n    user_agents:\n      BadBot\n      WorseBot", 4, '"user_agents: |"'),
+        ("rules:\n  a:\n    networks: >\n      192.0.2.1 # one\n      192.0.2.2", 4, "join"),
+        ("limits:\n  - 5/minute\n    burst: 3", 3, '"- rate: 200/minute"'),
+        ("controls:\n  shadow_all: false", 2, "set it in the admin"),
         ("rules:\n  a:\n    expires_at: 01/02/2030", 3, "2030-01-31"),
         ("alert_rules:\n  a:\n    channels: [Ops]", 3, "in the admin"),
     ],

@@ -115,7 +115,8 @@ def invent(pick):
         rule.plans.set(some(plans))
         rule.channels.set(some(list(AlertChannel.objects.all())))
     controls = Controls.load()
-    controls.login_per_name, controls.shadow_all = pick.choice([("", False), ("3/hour", True)])
+    controls.login_per_name = pick.choice(["", "3/h"])
+    controls.email_customers = pick.random() < 0.5
     controls.save()
 
 
@@ -173,11 +174,13 @@ def test_the_ci_recipe_gives_another_database_the_same_decisions(tmp_path):
     def on(event):
         command = next(step["run"] for step in steps if event in step.get("if", ""))
         command = command.replace("python manage.py", f"{sys.executable} -m django")
-        options = {"cwd": tmp_path, "env": production.env | {"GITHUB_ACTOR": "ann"}, "text": True}
+        env = production.env | {"GITHUB_ACTOR": "ann", "PYTHONIOENCODING": "cp1252"}
+        options = {"cwd": tmp_path, "env": env, "encoding": "utf-8"}
         return subprocess.run(["sh", "-ec", command], capture_output=True, **options)
 
     reviewed = on("pull_request")
     assert (reviewed.returncode, "+ plan Open" in reviewed.stdout) == (0, True)
+    assert "public: yes → no" in reviewed.stdout
     assert on("push").returncode == 0
     assert production.shell(DECIDE) == decided
     file.write_text("plans: {pro: {limits: [lots]}}")

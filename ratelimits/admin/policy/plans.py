@@ -3,7 +3,6 @@
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib import admin, messages
 from django.contrib.admin.widgets import AdminTextareaWidget
 from django.db.models import Count, Prefetch
@@ -23,8 +22,7 @@ from ratelimits.admin.policy.limits import (
 )
 from ratelimits.admin.policy.overruling import contest
 from ratelimits.admin.policy.retiring import Retire
-from ratelimits.conf import conf
-from ratelimits.http.site.coverage import coverable
+from ratelimits.http.site.coverage import coverable, elsewhere
 from ratelimits.models import Endpoint, Limit, Plan
 from ratelimits.policy.cache import database
 from ratelimits.policy.endpoints import Endpoints
@@ -135,7 +133,7 @@ class EndpointAdmin(ShowsScopes, PolicyAdmin):
     @admin.display(description=_("matches"))
     def matches(self, endpoint: Endpoint) -> str:
         if not coverable().matching(endpoint.match):
-            return _elsewhere(endpoint) or format_html(_BAD, _("Matches no URL"))
+            return elsewhere(endpoint.match) or format_html(_BAD, _("Matches no URL"))
         won, lost = contest(endpoint, getattr(endpoint, "among", None) or _endpoints())
         urls = Truncator(", ".join(won)).chars(120)
         if not won:
@@ -148,7 +146,7 @@ class EndpointAdmin(ShowsScopes, PolicyAdmin):
     def report(self, request: HttpRequest, row: Endpoint) -> None:
         won, lost = contest(row, _endpoints())
         if not coverable().matching(row.match):
-            if not _elsewhere(row):
+            if not elsewhere(row.match):
                 text = _("“%(match)s” matches none of this site's URLs. Check its spelling.")
                 messages.warning(request, text % {"match": row.match})
         elif not won:
@@ -158,14 +156,6 @@ class EndpointAdmin(ShowsScopes, PolicyAdmin):
             messages.warning(request, _("While it is exempt, its cost and limits do not apply."))
         warn_of_shortfalls(request, endpoint_id=row.pk)
         tell_of_gateways(request, Limit.objects.filter(endpoint=row), row)
-
-
-def _elsewhere(endpoint: Endpoint) -> str:
-    """What a path may match that is not in Django's URLs. ASGI_APPLICATION is Channels' setting."""
-    doors = [_("calls through a gateway")] if conf().GATEWAY_SECRET else []
-    doors += [_("WebSockets")] if getattr(settings, "ASGI_APPLICATION", None) else []
-    only = _("Only %s") % ", ".join(map(str, doors))
-    return only if doors and endpoint.match.startswith("/") else ""
 
 
 def _endpoints() -> Endpoints:

@@ -3,8 +3,10 @@
 import functools
 
 from django.conf import settings
+from django.utils.translation import gettext as _
 
 from ratelimits import models, runtime
+from ratelimits.conf import conf
 from ratelimits.http.site.catalog import SEGMENT, URL, site_urls
 from ratelimits.policy.endpoints import Endpoint, Endpoints
 
@@ -26,6 +28,13 @@ class Coverable:
 
 
 coverable = runtime.part(Coverable)
+
+
+def elsewhere(match: str) -> str:
+    """What a path may match that is not in Django's URLs. ASGI_APPLICATION is Channels' setting."""
+    doors = [_("calls through a gateway")] if conf().GATEWAY_SECRET else []
+    doors += [_("WebSockets")] if getattr(settings, "ASGI_APPLICATION", None) else []
+    return _("Only %s") % ", ".join(doors) if doors and match.startswith("/") else ""
 
 
 def _overlap(glob: str, path: str) -> bool:

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from django.apps import apps
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error
+from django.utils.translation import gettext as _
 
 from ratelimits import policy_file
-from ratelimits.models import Change, Rule
-from ratelimits.policy.values import shortened
+from ratelimits.http.site.coverage import coverable, elsewhere
+from ratelimits.management.tables import printable, titled
+from ratelimits.models import Change, Controls, Endpoint, Rule
+from ratelimits.policy.values import brief, edits
 from ratelimits.policy_file.applying import AUTHOR
 from ratelimits.preview.effect import some_of
 
@@ -29,6 +34,8 @@ class Command(BaseCommand):
         apply.add_argument("--author", default=AUTHOR, help="Who to name in Changes.")
 
     def handle(self, *args: Any, **options: Any) -> None:
+        if reconfigure := getattr(self.stdout, "reconfigure", None):
+            reconfigure(encoding="utf-8")  # on Windows, a redirected one is not
         try:
             if options["action"] == "export":
                 self._export()
@@ -37,13 +44,18 @@ class Command(BaseCommand):
             else:
                 self._apply(options["file"], options["prune"], options["author"] or AUTHOR)
         except policy_file.Mistake as mistake:
-            raise CommandError(_printable(str(mistake))) from None
+            raise CommandError(printable(str(mistake))) from None
+        except Error as error:
+            raise CommandError(f"The database failed: {error}") from None
 
     def _export(self) -> None:
         self.stdout.write(policy_file.export())
+        notes = list(_warnings())
         if rules := Rule.objects.exclude(account=None):
-            note = f"What these rules say of an account is left out: {some_of(rules, len(rules))}."
-            self.stderr.write(_printable(note), style_func=str)
+            named = some_of(rules, len(rules))
+            notes.append(f"What these rules say of an account is left out: {named}.")
+        for note in notes:
+            self.stderr.write(printable(note), style_func=str)
 
     def _diff(self, path: str, prune: bool) -> None:
         with policy_file.trying(policy_file.read(path), prune) as applied:
@@ -60,21 +72,30 @@ class Command(BaseCommand):
 
     def _report(self, applied: policy_file.Applied) -> None:
         sections = {
-            "Changes": [line for change in applied.changes for line in _lines(change)],
-            "Effects": [f"{'!' if x.harmful else ' '} {x}" for x in applied.effects],
-            "Not in the file, and deleted only with --prune": [f"? {row}" for row in applied.kept],
+            "Changes": [f"  {line}" for change in applied.changes for line in _lines(change)],
+            "Effects": [f"  {'!' if x.harmful else ' '} {x}" for x in applied.effects],
+            "Not in the file, and deleted only with --prune": [f"  ? {x}" for x in applied.kept],
+            "Warnings": [f"  {warning}" for warning in _warnings()],
         }
-        for title, lines in sections.items():
-            if lines:
-                self.stdout.write("\n".join([title, *(f"  {_printable(x)}" for x in lines), "\n"]))
+        for line in titled(sections):
+            self.stdout.write(line)
 
 
 def _lines(change: Change) -> Iterator[str]:
+    """A new row lists the fields that it sets. A limit's summary lacks only its algorithm."""
     yield f"{_SIGNS.get(change.action, '~')} {change.summary}"
-    if change.action == "added" and change.kind != "limit":  # a limit's summary says it all
-        for field, _old, new in change.edits:
-            yield f"    {field}: {shortened(', '.join(new[:200].splitlines()))}"
+    if change.action == "added":
+        defaults = edits(None, apps.get_model("ratelimits", change.kind)())
+        for field, old, new in change.edits:
+            is_news = change.kind != "limit" or field == _("algorithm")
+            if is_news and (field, old, new) not in defaults:
+                yield f"    {field}: {brief(new)}"
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
+def _warnings() -> Iterator[str]:
+    controls = Controls.load()
+    if controls.shadow_all or controls.scale_percent != 100:
+        yield "An incident switch is on under Controls. A file neither holds nor changes those."
+    for row in Endpoint.objects.all():
+        if not (coverable().matching(row.match) or elsewhere(row.match)):
+            yield f'"{row}" matches none of this site\'s URLs. Check its spelling.'

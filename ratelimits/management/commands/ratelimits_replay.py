@@ -15,6 +15,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from ratelimits import policy_file
 from ratelimits.core import addresses
 from ratelimits.extras import MissingExtra
+from ratelimits.management.tables import titled
 from ratelimits.replay.logs import layouts
 from ratelimits.replay.logs.entries import Entry, Unreadable, lines
 from ratelimits.replay.logs.records import Format
@@ -31,24 +32,13 @@ class Command(BaseCommand):
     requires_system_checks = ()  # it needs no Redis, whatever the settings say of it
 
     def add_arguments(self, parser: CommandParser) -> None:
-        parser.add_argument(
-            "logs",
-            nargs="+",
-            metavar="LOG",
-            help="An access log, plain or gzip; - for stdin.",
-        )
+        parser.add_argument("logs", nargs="+", metavar="LOG", help="Plain or gzip; - for stdin.")
         parser.add_argument("--plan", required=True, metavar="SLUG", help="Every client's plan.")
         parser.add_argument("--policy", metavar="FILE", help="Try a policy file, as if applied.")
         parser.add_argument("--prune", action="store_true", help="As if applied with --prune.")
         parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
-        parser.add_argument(
-            "--top", type=int, default=20, metavar="N", help="Clients to list (20); 0 for all."
-        )
-        parser.add_argument(
-            "--forwarded",
-            action="store_true",
-            help="Take the client from the log's X-Forwarded-For field.",
-        )
+        parser.add_argument("--top", type=int, default=20, help="Clients to list (20); 0 for all.")
+        parser.add_argument("--forwarded", action="store_true", help="Count by X-Forwarded-For.")
         parser.add_argument("--format", help="The log's nginx log_format or Apache LogFormat.")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -68,11 +58,10 @@ class Command(BaseCommand):
         self._step = "Read {:,} lines"
         for name in options["logs"]:
             for subject, entry in self._entries(name, options["forwarded"]):
-                at = entry.at
-                if not first <= at <= last:
-                    first, last = min(first, at), max(last, at)
+                if not first <= entry.at <= last:
+                    first, last = min(first, entry.at), max(last, entry.at)
                 if price := pricing.price(entry.method, entry.path, entry.status):
-                    replay.add(at, subject, price)
+                    replay.add(entry.at, subject, price)
                 else:
                     exempt += 1
         self._show_progress()
@@ -147,15 +136,12 @@ def _subject(client: str) -> str:
 
 def _summary(outcome: Outcome, exempt: int, top: int | None) -> dict[str, Any]:
     clients, endpoints, limits = Counter[str](), Counter[str](), Counter[str]()
+    reasons: dict[str, Counter[str]] = defaultdict(Counter)
     for (subject, endpoint, limit), count in outcome.refusals.items():
         clients[subject] += count
         endpoints[endpoint] += count
         limits[limit] += count
-    listed = dict(clients.most_common(top))
-    reasons: dict[str, Counter[str]] = defaultdict(Counter)
-    for (subject, _, limit), count in outcome.refusals.items():
-        if subject in listed:
-            reasons[subject][limit] += count
+        reasons[subject][limit] += count
     requests = outcome.requests.total() + exempt
     return {
         "requests": requests,
@@ -174,7 +160,7 @@ def _summary(outcome: Outcome, exempt: int, top: int | None) -> dict[str, Any]:
                 "refused": count,
                 "by_limit": dict(reasons[subject].most_common()),
             }
-            for subject, count in listed.items()
+            for subject, count in clients.most_common(top)
         ],
         "shadow": dict(outcome.shadowed.most_common()),
     }
@@ -189,11 +175,9 @@ def _as_text(report: dict[str, Any]) -> str:
             **report
         ),
     ]
-    if report["start"]:
-        lines.append("The log runs from {start} to {end}.".format(**report))
-    if not report["start"]:
-        lines.append("The log is empty.")
-    elif not report["clients"]:
+    span = "The log runs from {start} to {end}." if report["start"] else "The log is empty."
+    lines.append(span.format(**report))
+    if report["start"] and not report["clients"]:
         lines.append('No request was counted: each is exempt, or outside RATELIMITS["PATHS"].')
     clients = [
         "{refused:>9,}  {client}, of {requests:,}: ".format(**client)
@@ -209,9 +193,7 @@ def _as_text(report: dict[str, Any]) -> str:
         "Left out, since a log does not show their use": [f"  {x}" for x in report["left_out"]],
         "Skipped lines": skipped + _more(report["skipped"] - len(skipped)),
     }
-    for title, rows in sections.items():
-        lines += ["", title, *rows] if rows else []
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join([*lines, "", *titled(sections)]).rstrip()
 
 
 def _counts(counts: dict[str, int]) -> list[str]:
