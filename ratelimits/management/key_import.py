@@ -1,5 +1,6 @@
 """Taking over the keys of djangorestframework-api-key, whose secrets are known only as hashes."""
 
+import re
 from typing import Any
 
 from django.apps import apps
@@ -10,11 +11,18 @@ from django.db.models import Model
 from django.utils import timezone
 from django.utils.text import slugify
 
-from ratelimits.models import Account, APIKey, Plan, tokens
+from ratelimits.models import Account, APIKey, Change, Plan, tokens
 from ratelimits.models.changes import acting
 
 DEFAULT_MODEL = "rest_framework_api_key.APIKey"
 _FIELDS = ("prefix", "hashed_key", "name", "created", "revoked", "expiry_date")
+
+
+def _once_imported() -> set[str]:
+    """The prefixes in Changes, which outlive a key: "API key ci (AbCd1234) [Acme]"."""
+    imports = Change.objects.filter(kind="apikey", action="imported")
+    summaries = imports.values_list("summary", flat=True)
+    return {prefix for text in summaries for prefix in re.findall(r"\((\w{8})\)", text)}
 
 
 class Importer:
@@ -43,9 +51,12 @@ class Importer:
         """Each key's prefix, name and account, and what became of it."""
         known = APIKey.objects.exclude(imported_hash="").select_related("account")
         imported = {(key.hint, key.created_at): key for key in known}
-        report = []
+        report, once_imported = [], _once_imported()
         for old in self._model._base_manager.order_by("created"):
             key, result = imported.get((old.prefix, old.created)), "already imported"
+            if key is None and old.prefix in once_imported:
+                report.append((old.prefix, old.name, "-", "deleted here, so left out"))
+                continue
             if key is None:
                 key, result = self._copy(old), "imported"
             elif old.revoked and not key.revoked_at:

@@ -135,6 +135,17 @@ def test_importing_again_adds_new_keys_and_revocations_and_revives_nothing(old):
     assert (APIKey.objects.count(), Account.objects.count()) == (3, 4)
 
 
+@pytest.mark.parametrize("deleted", [APIKey, Account])
+def test_importing_again_brings_back_no_key_that_was_deleted(old, deleted):
+    _, secret = old.create_key(name="x" * 50)
+    bring("--plan", "basic")
+    deleted.objects.all().delete()
+
+    assert "deleted here" in bring("--plan", "basic")
+    assert not deleted.objects.exists()
+    assert "RateLimit-Limit" not in call(secret)
+
+
 def test_with_a_plan_keys_of_one_name_get_budgets_of_their_own(old):
     made = [old.create_key(name="Mobile app") for _ in range(2)]
 
