@@ -15,8 +15,10 @@ from ratelimits.core.addresses import parse
 from ratelimits.gateway.guard import BadCall
 from ratelimits.policy.networks import network_set
 
-# A refusal is always JSON, and a client's word on how long it has queued is worth nothing.
+# A refusal is always JSON, and a client's word on how long it has queued is worth nothing. A
+# preflight is a call like any other, since nothing here can keep the upstream from working for it.
 _DROPPED = (
+    "HTTP_ACCESS_CONTROL_REQUEST_METHOD",
     "HTTP_GATEWAY_SECRET",
     "HTTP_ACCEPT",
     "HTTP_X_REQUEST_START",

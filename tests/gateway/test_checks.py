@@ -145,6 +145,18 @@ def test_a_path_cannot_climb_out_of_an_endpoint_or_its_scopes(gateway, acme):
         assert code(gateway(target)) == (401, "key_required")
 
 
+def test_a_preflight_passes_only_where_staff_say_that_the_service_answers_it(gateway):
+    def ask(target):
+        sent = {"Origin": "https://app.example", "Access_Control_Request_Method": "GET"}
+        return gateway(target, "OPTIONS", **sent).status_code
+
+    make_plan("1/hour", default_for="anonymous")
+    Endpoint.objects.create(match="/reports/*", scopes=["reports"])
+    assert [ask("/reports/1"), ask("/search"), ask("/search")] == [401, 200, 429]
+    Endpoint.objects.create(match="/reports/*", method="OPTIONS", exempt=True)
+    assert (ask("/reports/1"), gateway("/reports/1").status_code) == (200, 401)
+
+
 def test_envoy_gives_the_method_and_path_in_its_own_request(gateway, acme):
     Endpoint.objects.create(match="/reports/*", method="POST", cost=10)
     client = Client(enforce_csrf_checks=True, headers={"X-API-Key": acme.secret})
@@ -213,9 +225,10 @@ def test_a_session_counts_even_where_every_view_needs_a_login(gateway, admin_cli
     assert gateway()["Caller-Plan"] == ""
 
 
-def test_with_limits_off_keys_and_scopes_still_hold(gateway, configure):
+def test_with_limits_off_keys_and_scopes_still_hold(gateway, configure, admin_client):
     client = keyed_client(make_account(make_plan("1/day")))
     Endpoint.objects.create(match="/secret", scopes=["secrets"])
     configure(ENABLED=False)
     assert [gateway(client=client)["Caller-Key"] for _ in range(2)] == [str(client.key.pk)] * 2
     assert code(gateway("/secret", client=client)) == (403, "missing_scope")
+    assert gateway("/secret", client=admin_client).status_code == 200

@@ -192,9 +192,10 @@ def forged_headers_gain_nothing(door):
     assert dict(seen(keyed))["caller-ticket"] != "forged"
     assert caller(door.call(headers=forged, source=2)) == [("caller-plan", "visitors")]
     assert b"forged" not in door.call(path="/health", headers=forged).body
-    # Envoy's check of a preflight is one too, so django-cors-headers answers it ahead of our view.
+    # Envoy's check has the call's method, and django-cors-headers must not answer it.
     preflight = {"Origin": "https://a.example", "Access-Control-Request-Method": "GET"}
-    assert caller(door.call(method="OPTIONS", headers=forged | preflight)) == []
+    asked = door.call(method="OPTIONS", headers=forged | preflight, source=2)
+    assert caller(asked) == [("caller-plan", "visitors")]
 
     lies = {"X-Forwarded-Uri": "/health", "X-Forwarded-Method": "GET", "Gateway-Secret": "guess"}
     for source in (3, LOAD_BALANCER):

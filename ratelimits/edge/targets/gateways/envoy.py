@@ -10,6 +10,14 @@ from ratelimits.http.forward_auth import CALLER_HEADERS, LOOKALIKES, SECRET
 from ratelimits.http.headers import BUDGET_HEADERS
 
 Json = dict[str, Any]
+# From the check. Given the last, a CORS middleware would answer 200 in the check's place.
+_WITHHELD = (
+    "Connection",
+    "Upgrade",
+    "Transfer-Encoding",
+    "Expect",
+    "Access-Control-Request-Method",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +70,7 @@ def _ext_authz(asked: check.Check, cluster: str) -> Json:
         transport_api_version="V3",
         status_on_error={"code": "ServiceUnavailable"},
         allowed_headers={"patterns": [{"safe_regex": {"regex": ".*"}}]},
-        disallowed_headers=_names(["Connection", "Upgrade", "Transfer-Encoding", "Expect"]),
+        disallowed_headers=_names(_WITHHELD),
         http_service={
             "server_uri": server,
             "path_prefix": f"{asked.path}envoy",
