@@ -18,6 +18,7 @@ from ratelimits.engine import io
 from ratelimits.engine.counters import REQUESTS
 from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
 from ratelimits.exceptions import Refused, as_exception
+from ratelimits.http import cached_pages
 from ratelimits.http.admissions import Admissions, begin, django_request, under_way
 from ratelimits.http.admit import admit, admit_key
 from ratelimits.http.callers import keys
@@ -25,7 +26,10 @@ from ratelimits.http.finish import finish
 from ratelimits.http.responses import answer, instead_of_view
 from ratelimits.http.routing import method_of, route_of_decorator
 from ratelimits.http.site.views import (
-    OPTIONS,
+    COST,
+    EXEMPT,
+    GUARDS,
+    PREFLIGHTS,
     has_throttle,
     is_admitted_in_drf,
     options_of,
@@ -70,7 +74,7 @@ def rate_limit(
         limits = (Limit(rate, per, REQUESTS, shadow, max_delay, group=key) for rate in parsed)
         return ViewOptions(tuple(limits), only)
 
-    return lambda view: _apply(view, options_for(_name(view)))
+    return lambda view: _guard(view, options_for(_name(view)))
 
 
 def cost(amount: int | Callable[[Any], Any]) -> Callable[[View], View]:
@@ -79,12 +83,12 @@ def cost(amount: int | Callable[[Any], Any]) -> Callable[[View], View]:
         raise ValueError(
             f"A cost is a whole number from 0 to 10^12, or a callable, not {amount!r}."
         )
-    return functools.partial(_apply, options=ViewOptions(cost=amount))
+    return functools.partial(_note, name=COST, options=ViewOptions(cost=amount))
 
 
 def exempt(view: View) -> View:
     """Free a view of plans, rules and shedding."""
-    return _apply(view, ViewOptions(exempt=True))
+    return _note(view, EXEMPT, ViewOptions(exempt=True))
 
 
 def key_required(*scopes: str | Iterable[str]) -> Callable[[View], View]:
@@ -92,19 +96,19 @@ def key_required(*scopes: str | Iterable[str]) -> Callable[[View], View]:
     if any(map(callable, scopes)):
         raise TypeError('Call it, as in @key_required() or @key_required("reports:read").')
     required = frozenset(scope for given in scopes for scope in read_scopes(given))
-    return functools.partial(_apply, options=ViewOptions(key_scopes=required))
+    return functools.partial(_guard, options=ViewOptions(key_scopes=required))
 
 
 def answers_preflights(view: View) -> View:
     """Let a browser's free CORS preflight reach a function view that answers OPTIONS itself."""
-    return _apply(view, ViewOptions(answers_preflights=True))
+    return _note(view, PREFLIGHTS, ViewOptions(answers_preflights=True))
 
 
 def _name(function: Any) -> str:
     """What tells a view or a `per` function from others, and is the same in every process.
 
-    Redis keeps a decorator's counts under this, so it must not change. A lambda has no name, and
-    is known by the names and constants in it.
+    It is a stored format: Redis keeps a decorator's counts under its hash. A lambda has no name, so
+    the names and constants in it stand for one. Nothing is decided by them.
     """
     if isinstance(function, functools.partial):
         bound = getattr(function.func, "__self__", None)
@@ -128,37 +132,52 @@ def _plain(*values: object) -> str:
     return str(sorted({str(value) for value in values if isinstance(value, str | int)}))
 
 
-def _apply(view: View, options: ViewOptions) -> View:
+def _note(view: View, name: str, options: ViewOptions) -> View:
+    """Leave the options for the middleware and the throttle to read. Of two costs the nearer
+    counts, but that of a class replaces its base's."""
+
+    def wrap(inner: Any, aio: bool) -> Any:
+        async def async_view(*args: Any, **kwargs: Any) -> Any:
+            return await inner(*args, **kwargs)
+
+        def sync_view(*args: Any, **kwargs: Any) -> Any:
+            return inner(*args, **kwargs)
+
+        wrapper = functools.wraps(inner)(async_view if aio else sync_view)
+        if isinstance(view, type) or not hasattr(wrapper, name):
+            setattr(wrapper, name, options)
+        return wrapper
+
+    return _apply(view, wrap)
+
+
+def _guard(view: View, options: ViewOptions) -> View:
+    """Enforce limits or a key, even where there is no middleware or throttle."""
+
+    def wrap(inner: Any, aio: bool) -> Any:
+        async def async_view(*args: Any, **kwargs: Any) -> Any:
+            return await _serve(True, inner, options, args, kwargs)
+
+        def sync_view(*args: Any, **kwargs: Any) -> Any:
+            if _dispatches_async(inner, args):
+                return async_view(*args, **kwargs)
+            return io.run(_serve(False, inner, options, args, kwargs))
+
+        wrapper = functools.wraps(inner)(async_view if aio else sync_view)
+        setattr(wrapper, GUARDS, (*getattr(inner, GUARDS, ()), (options, inner)))
+        # A key is its login. Django's LoginRequiredMiddleware would ask before the key is read.
+        return wrapper if options.key_scopes is None else login_not_required(wrapper)
+
+    return _apply(view, wrap)
+
+
+def _apply(view: View, wrap: Callable[[Any, bool], Any]) -> View:
+    """`wrap` takes a function, and whether it is async."""
     target: Any = view
-    if isinstance(view, type):
-        target.dispatch = _wrap(target.dispatch, options, getattr(view, "view_is_async", False))
-        if options.cost is not None:  # it replaces the cost of a base class
-            noted = getattr(target.dispatch, OPTIONS)
-            kept = (pair for pair in noted if pair[0] is options or pair[0].cost is None)
-            setattr(target.dispatch, OPTIONS, tuple(kept))
-        return view
-    return cast(View, _wrap(view, options, iscoroutinefunction(target)))
-
-
-def _wrap(view: Any, options: ViewOptions, aio: bool) -> Any:
-    """Limits and keys are enforced by the wrapper too. A cost or an exemption is only noted on it,
-    for the middleware and the throttle to read."""
-    acts = bool(options.limits) or options.key_scopes is not None
-
-    async def async_view(*args: Any, **kwargs: Any) -> Any:
-        return await (_serve(True, view, options, args, kwargs) if acts else view(*args, **kwargs))
-
-    def sync_view(*args: Any, **kwargs: Any) -> Any:
-        if not acts:
-            return view(*args, **kwargs)
-        if _dispatches_async(view, args):
-            return async_view(*args, **kwargs)
-        return io.run(_serve(False, view, options, args, kwargs))
-
-    wrapper = functools.wraps(view)(async_view if aio else sync_view)
-    setattr(wrapper, OPTIONS, (*getattr(view, OPTIONS, ()), (options, view)))
-    # A key is its login. Django's LoginRequiredMiddleware would ask before the key is read.
-    return wrapper if options.key_scopes is None else login_not_required(wrapper)
+    if not isinstance(view, type):
+        return cast(View, wrap(view, iscoroutinefunction(target)))
+    target.dispatch = wrap(target.dispatch, getattr(view, "view_is_async", False))
+    return view
 
 
 def _dispatches_async(view: Any, args: Any) -> bool:
@@ -177,6 +196,8 @@ async def _serve(aio: bool, view: Any, options: ViewOptions, args: Any, kwargs: 
     """Apply the options here, unless the middleware or the throttle has or will."""
 
     async def run_view() -> Any:
+        if (page := cached_pages.waiting_for(request, options)) is not None:
+            return page
         return await view(*args, **kwargs) if aio else view(*args, **kwargs)
 
     instance, view_request = _instance_and_request(args, kwargs)

@@ -153,6 +153,18 @@ def test_views_have_budgets_of_their_own_unless_grouped(client):
     assert statuses(client, 1, "/group/a") + statuses(client, 1, "/group/b") == [200, 429]
 
 
+def test_method_decorator_loses_no_cost_above_another_decorator(client, urls):
+    class Search(View):
+        @method_decorator(cost(10))
+        @method_decorator(rate_limit("1000/hour"))
+        def get(self, request):
+            return HttpResponse()
+
+    urls(path("search", Search.as_view()))
+    make_plan("100/hour", default_for="anonymous")
+    assert client.get("/search")["RateLimit-Remaining"] == "90"
+
+
 def test_methods_and_a_callable_subject(client):
     assert statuses(client, 2, "/posts") == [200, 200]
     assert [client.post("/posts").status_code for _ in range(2)] == [200, 429]

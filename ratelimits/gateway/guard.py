@@ -15,7 +15,7 @@ from ratelimits.conf import conf
 from ratelimits.core.routes import ViewOptions
 from ratelimits.http.forward_auth import SECRET
 from ratelimits.http.responses import standard_body
-from ratelimits.http.site.views import OPTIONS
+from ratelimits.http.site.views import EXEMPT
 
 View = Callable[..., HttpResponse]
 
@@ -35,7 +35,7 @@ def for_gateways(view: View) -> View:
         response["Cache-Control"] = "no-store"
         return response
 
-    setattr(guarded, OPTIONS, [(ViewOptions(exempt=True, admits_others=True), view)])
+    setattr(guarded, EXEMPT, ViewOptions(exempt=True, admits_others=True))
     marked: View = login_not_required(csrf_exempt(guarded))
     for alias in settings.DATABASES:  # ATOMIC_REQUESTS would make each check wait for SQL
         marked = transaction.non_atomic_requests(alias)(marked)

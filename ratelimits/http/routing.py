@@ -9,6 +9,7 @@ from django.urls import get_script_prefix
 from ratelimits import runtime
 from ratelimits.conf import conf
 from ratelimits.core.routes import MAX_REMEMBERED, Route, ViewOptions
+from ratelimits.http.site.handlers import name_by_method
 from ratelimits.http.site.spellings import spellings
 from ratelimits.http.site.views import has_throttle, is_admin, options_of
 from ratelimits.models.policy.endpoints import METHODS
@@ -59,9 +60,10 @@ def route_of(snapshot: Snapshot, request: HttpRequest, view: Any = None) -> Rout
     if match and is_admin(match):
         route = Route(snapshot, None, options, method=method, planned=False, is_admin=True)
     else:
-        endpoint = best(by_path, snapshot.endpoints.by_name(name, method))
+        names = ((match and name_by_method(match, method)) or name, name)
+        endpoint = best(by_path, *(snapshot.endpoints.by_name(each, method) for each in names))
         # The best match that asks for scopes counts, so that giving a URL a cost does not open it.
-        scoped = best(scoped_by_path, snapshot.scoped.by_name(name, method))
+        scoped = best(scoped_by_path, *(snapshot.scoped.by_name(each, method) for each in names))
         scoped = endpoint if endpoint and endpoint.exempt else scoped
         scopes = scoped.scopes if scoped else frozenset()
         route = Route(
@@ -107,7 +109,8 @@ def _by_path(
     if not snapshot.endpoints.has_paths:
         return None, None
     match, bare = request.resolver_match, _without_language(request)
-    others = spellings(match, bare, getattr(request, "urlconf", None)) if match else []
+    urlconf, formats = getattr(request, "urlconf", None), snapshot.endpoints.formats
+    others = spellings(match, bare, urlconf, formats) if match else []
     where = (request.path_info, bare, others, method)
     endpoint = _best_for(snapshot.endpoints, *where)
     return endpoint, _best_for(snapshot.scoped, *where) if snapshot.scoped.has_paths else None
@@ -119,11 +122,11 @@ def _best_for(
     """A row for the very path comes first. Another URL of the view lends no exemption, and no row
     that is for its whole folder."""
     found = endpoints.by_path(path, method, bare)
-    if not others or (found and "*" not in found.match):
-        return found
     for spelling, elsewhere in others:
+        if found and "*" not in found.match:
+            break
         row = endpoints.by_path(spelling, method)
-        if row and not (elsewhere and (row.exempt or row.match.endswith("*"))):
+        if row and not (elsewhere and (row.exempt or row.is_for_folder)):
             found = best(found, row)
     return found
 

@@ -14,7 +14,7 @@ from django.utils.cache import patch_cache_control
 
 from ratelimits.conf import conf
 from ratelimits.engine import io
-from ratelimits.http import headers
+from ratelimits.http import cached_pages, headers
 from ratelimits.http.admissions import begin, django_request, under_way
 from ratelimits.http.callers import keys
 from ratelimits.http.finish import finish
@@ -25,11 +25,8 @@ from ratelimits.patches.patch import Patch
 
 
 def _store(original: Any, middleware: Any, request: Any, response: Any) -> Any:
-    if request.method not in ("GET", "HEAD") or response.status_code not in (200, 304):
-        return original(middleware, request, response)
-    if not conf().ENABLED:  # `@key_required` holds even then, so its callers must not share a page
-        if keys.verified(request):
-            headers.vary_on_key(response)
+    can_be_kept = request.method in ("GET", "HEAD") and response.status_code in (200, 304)
+    if not (can_be_kept and _concerns_us(request)):
         return original(middleware, request, response)
     headers.vary_on_key(response)
     put_back = _take_ours_off(response)
@@ -65,19 +62,31 @@ def _take_ours_off(response: Any) -> Callable[[Any], None]:
 
 
 def _fetch(original: Any, middleware: Any, view_request: Any) -> Any:
-    """A hit that comes before the middleware or the throttle would be free, even to a bad key."""
-    response = original(_for_caller(middleware, view_request), view_request)
+    """A hit that comes before the middleware, the throttle or a decorator would be free, even to a
+    bad key."""
     request = django_request(view_request)
-    if response is None or under_way(request):
-        return response
-    if keys.presented(request):
+    if not _concerns_us(request):
+        return original(middleware, view_request)
+    if (response := original(_for_caller(middleware, request), view_request)) is None:
+        return None
+    func, outer = _view_of(request), under_way(request)
+    stands_in = not outer and _is_guarded(request, func)
+    planned = stands_in or bool(outer and outer.in_middleware)
+    if cached_pages.leave_to_decorators(request, func, response, planned):
+        return None
+    if not outer and keys.presented(request):
         patch_cache_control(response, private=True)
-    if not _is_guarded(request):
+    if not stands_in:
         return response
     admissions = begin(request, in_middleware=True)  # which it stands in for
     io.run(admit_late(False, request, admissions, response))
     admissions.in_middleware = False
     return io.run(finish(False, request, admissions, response))
+
+
+def _concerns_us(request: HttpRequest) -> bool:
+    """Keys hold even while limits are off, so their callers must never share a page."""
+    return conf().ENABLED or bool(keys.presented(request))
 
 
 def _for_caller(middleware: Any, request: HttpRequest) -> Any:
@@ -93,17 +102,22 @@ def _for_caller(middleware: Any, request: HttpRequest) -> Any:
     return middleware
 
 
-def _is_guarded(request: HttpRequest) -> bool:
-    if match := request.resolver_match:  # on an async view, `cache_page` runs in the event loop
-        return has_throttle(match.func) and not iscoroutinefunction(match.func)
+def _view_of(request: HttpRequest) -> Any:
     try:
         urlconf = getattr(request, "urlconf", None)
-        return has_middleware() or has_throttle(resolve(request.path_info, urlconf).func)
+        return (request.resolver_match or resolve(request.path_info, urlconf)).func
     except Resolver404:
-        return False
+        return None
 
 
+def _is_guarded(request: HttpRequest, func: Any) -> bool:
+    if request.resolver_match:  # on an async view, `cache_page` runs in the event loop
+        return has_throttle(func) and not iscoroutinefunction(func)
+    return has_middleware() or has_throttle(func)
+
+
+_CACHE = "django.middleware.cache"
 PATCHES = [
-    Patch("django.middleware.cache:UpdateCacheMiddleware", "process_response", _store, always=True),
-    Patch("django.middleware.cache:FetchFromCacheMiddleware", "process_request", _fetch),
+    Patch(f"{_CACHE}:UpdateCacheMiddleware", "process_response", _store, always=True),
+    Patch(f"{_CACHE}:FetchFromCacheMiddleware", "process_request", _fetch, always=True),
 ]

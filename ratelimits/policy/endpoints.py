@@ -1,5 +1,6 @@
 """Finding the endpoint row that a request matches."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,8 @@ from urllib.parse import unquote
 
 from ratelimits import models
 from ratelimits.policy.rules import glob
+
+_FORMAT = re.compile(r"/[^/]+\.([a-z0-9]+|\*)/?$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,11 @@ class Endpoint:
     def __str__(self) -> str:
         return f"{self.method} {self.match}".strip()
 
+    @property
+    def is_for_folder(self) -> bool:
+        """Like `/reports/*`, and unlike `/reports/export.*`."""
+        return self.match.endswith("*") and not self.match.endswith(".*")
+
     @cached_property
     def pattern(self) -> Pattern[str]:
         return glob(self.match)
@@ -75,6 +83,8 @@ class Endpoints:
                 self._name_globs.append(endpoint)
         self.meters = frozenset[str]().union(*(endpoint.meters for endpoint in self.all))
         self.has_paths = any(endpoint.match[0] == "/" for endpoint in self.all)
+        suffixes = (_FORMAT.search(endpoint.match) for endpoint in self.all)
+        self.formats = sorted({suffix[1] for suffix in suffixes if suffix})  # such as "json"
         self._depth = max((folder.count("/") for folder in self._path_globs), default=-1)
 
     def by_name(self, view_name: str, method: str) -> Endpoint | None:

@@ -62,6 +62,10 @@ urlpatterns = [
         ("/api/reports/export/", "/v2/reports/export.json"),
         ("/v2/reports/export/", "/api/reports/export/"),
         ("/api/reports/*/pages/", "/api/reports/7/pages.json"),
+        ("/api/reports/export.json", "/api/reports/export/"),
+        ("/api/reports/export.csv", "/api/reports/export.json"),
+        ("/api/reports/export.*", "/v2/reports/export/"),
+        ("/items/*.json", "/items/7/"),
         ("/items/*/", "/items/7.json"),
         ("/items/7/", "/items/007/"),
         ("/open-ended", "/open-ended-and-more"),
@@ -81,6 +85,8 @@ def test_a_spelling_has_the_rows_scope_and_cost(match, url, client):
     [
         ({"match": "/api/reports/export/", "cost": 100}, "/api/reports/7.json"),
         ({"match": "/items/7/", "cost": 100}, "/items/8.json"),
+        ({"match": "/api/reports/export.json", "exempt": True}, "/api/reports/export/"),
+        ({"match": "/other.json", "cost": 100}, "/other/"),
         ({"match": "/inside/status/", "cost": 100}, "/other/"),
         ({"match": "/inside/status/", "exempt": True}, "/outside/status/"),
         ({"match": "/inside/*", "cost": 0}, "/outside/status/"),
@@ -96,6 +102,14 @@ def test_the_site_is_described_as_it_is_enforced():
     Endpoint.objects.create(match="/api/reports/*/pages/", cost=100)
     pages = [url for url in site_urls() if url.title == "report-pages"]
     assert [url.route(live.policy().current(), "GET").cost for url in pages] == [100] * 4
+
+
+def test_each_format_may_have_a_cost_of_its_own(client):
+    make_plan("1000/hour", default_for="anonymous")
+    Endpoint.objects.create(match="/api/reports/export/", cost=5)
+    Endpoint.objects.create(match="/api/reports/export.csv", cost=100)
+    assert client.get("/api/reports/export/")["RateLimit-Remaining"] == "995"
+    assert client.get("/api/reports/export.json")["RateLimit-Remaining"] == "990"
 
 
 def test_a_spelling_may_have_a_cost_of_its_own_but_keeps_the_scope(client):

@@ -7,12 +7,13 @@ from django.http import JsonResponse
 from django.test import AsyncClient, Client
 from django.urls import path
 from django.utils.decorators import method_decorator
+from django.views import View
 from django.views.decorators.cache import cache_page
 from rest_framework.authtoken.models import Token
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from ratelimits.decorators import rate_limit
+from ratelimits.decorators import key_required, rate_limit
 from tests.support.policy import keyed_client, make_account, make_plan
 
 pytestmark = pytest.mark.django_db
@@ -153,16 +154,68 @@ def test_under_asgi(build, cache):
     assert len({r.content for r in responses[:4]}) == 1 and responses[4].status_code == 429
 
 
-@pytest.mark.parametrize("view", [plain, in_async])
-def test_a_decorator_alone(mount, without_middleware, view):
-    limit = rate_limit("2/hour", per="key")
-    mount(path("above/", limit(cached(view))), path("below/", cached(limit(view))))
-    without_middleware()
-    acme, zeta = tenants()
-    assert [acme.get("/above/").status_code for _ in range(3)] == [200, 200, 429]
-    miss, hit = zeta.get("/below/"), zeta.get("/below/")
+class Page(View):
+    def get(self, request):
+        return plain(request)
+
+
+def on_method(*decorators):
+    """The first is the outermost."""
+    page = type("Decorated", (Page,), {})
+    for decorator in reversed(decorators):
+        method_decorator(decorator, "get")(page)
+    return page.as_view()
+
+
+def in_ninja(guard):
+    from ninja import NinjaAPI
+    from ninja.decorators import decorate_view
+
+    api = NinjaAPI()
+    api.get("/")(decorate_view(cached)(guard(lambda request: content(request))))
+    return next(url.callback for url in api.urls[0] if url.name == "<lambda>")
+
+
+DECORATED = {
+    "above": lambda guard: guard(cached(plain)),
+    "below": lambda guard: cached(guard(plain)),
+    "async above": lambda guard: guard(cached(in_async)),
+    "async below": lambda guard: cached(guard(in_async)),
+    "between": lambda guard: rate_limit("9/day")(cached(guard(plain))),
+    "two below": lambda guard: cached(rate_limit("9/day")(guard(plain))),
+    "method above": lambda guard: on_method(guard, cached),
+    "method below": lambda guard: on_method(cached, guard),
+    "drf": lambda guard: cached(guard(Api.as_view(throttle_classes=()))),
+    "ninja": in_ninja,
+}
+
+
+@pytest.mark.parametrize("middleware", [True, False])
+@pytest.mark.parametrize("shape", DECORATED)
+def test_a_hit_is_charged_to_a_decorator(mount, without_middleware, shape, middleware):
+    mount(path("page/", DECORATED[shape](rate_limit("2/hour", per="key"))))
+    middleware or without_middleware()
+    miss, hit, refused = map(tenants()[1].get, ["/page/"] * 3)
     assert miss.content == hit.content and "private" in hit["Cache-Control"]
-    assert "RateLimit-Remaining" in miss and "RateLimit-Remaining" not in hit
+    assert (hit["RateLimit-Remaining"], refused.status_code) == ("0", 429)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+@pytest.mark.parametrize("site_wide", [True, False])
+def test_key_required_alone_gives_a_revoked_key_no_cached_page(
+    mount, without_middleware, settings, configure, site_wide, enabled
+):
+    view = key_required()(plain)
+    mount(path("page/", view if site_wide else cached(view)))
+    without_middleware()
+    settings.MIDDLEWARE = (
+        [UPDATE, *settings.MIDDLEWARE, FETCH] if site_wide else settings.MIDDLEWARE
+    )
+    configure(ENABLED=enabled)
+    acme, _ = tenants()
+    assert acme.get("/page/").json() == acme.get("/page/").json()
+    acme.key.revoke()
+    assert acme.get("/page/").status_code == 401
 
 
 def test_keys_keep_their_own_copies_with_the_limiter_off(build, configure):

@@ -8,6 +8,7 @@ from django.urls import path
 from django.views import View
 
 from ratelimits import limiter
+from ratelimits.decorators import cost, exempt
 from ratelimits.models import Endpoint
 from ratelimits.testing import make_customer
 from tests.support import docs
@@ -82,13 +83,22 @@ def ninja(urls):
         with limiter.slot("exports", "1 concurrent"):
             return {}
 
+    @api.post("/export")
+    @cost(lambda request: request.GET["pages"])
+    async def start_export(request):
+        return {}
+
+    @api.get("/health")
+    @exempt
+    def health(request):
+        return {}
+
     urls(path("api/", api.urls))
 
 
 @pytest.mark.usefixtures("ninja")
 class TestNinja:
     def test_a_sync_operation_knows_the_key_and_its_cost(self, send):
-        Endpoint.objects.create(match="api:orders", cost=10)
         customer = make_customer("25/hour")
         response = send("get", "/api/orders", headers=customer.headers)
         assert response.json() == {"account": customer.account.pk}
@@ -104,7 +114,22 @@ class TestNinja:
     def test_a_decorator_refuses_and_the_plan_is_not_charged(self, send):
         headers = make_customer("100/hour").headers
         assert statuses(send, 3, "/api/search", headers=headers) == [200, 200, 429]
-        assert send("get", "/api/orders", headers=headers)["RateLimit-Remaining"] == "97"
+        assert send("get", "/api/orders", headers=headers)["RateLimit-Remaining"] == "88"
+
+    def test_each_operation_at_a_path_has_its_own_cost_and_endpoint(self, send):
+        headers = make_customer("100/hour").headers
+        assert send("post", "/api/export?pages=7", headers=headers)["RateLimit-Remaining"] == "93"
+        Endpoint.objects.create(match="api:start_export", scopes=["exports"])
+        assert send("post", "/api/export?pages=7", headers=headers).status_code == 403
+        assert send("get", "/api/export", headers=headers)["RateLimit-Remaining"] == "92"
+
+    def test_an_exempt_operation_answers_when_the_budget_is_spent(self, send):
+        make_plan("1/hour", default_for="anonymous")
+        assert statuses(send, 2, "/api/search") + statuses(send, 1, "/api/health") == [
+            200,
+            429,
+            200,
+        ]
 
     def test_a_refusal_raised_in_an_operation_is_a_429(self, send, settings):
         settings.DEBUG = True

@@ -28,30 +28,38 @@ def trails(entries: Iterable[Any], outer: Trail = ()) -> Iterator[Trail]:
             yield (*outer, entry)
 
 
-def spellings(match: ResolverMatch, path: str, urlconf: Any = None) -> list[tuple[str, bool]]:
-    """Each with whether it is of another URL pattern that has the same view and name.
+def spellings(
+    match: ResolverMatch, path: str, urlconf: Any = None, formats: Iterable[str] = ()
+) -> list[tuple[str, bool]]:
+    """The nearest first, each with whether it is of another URL pattern or format.
 
-    `/reports/007.json` is also `/reports/7/`. None has a language prefix.
+    `/reports/007.json` is also `/reports/7/` and, if `formats` has "csv", `/reports/7.csv`.
+    None has a language prefix.
     """
-    forms, ignored = _forms(tuple(match.tried[-1]), urlconf) if match.tried else ((), ())
+    if not match.tried:
+        return []
+    forms, ignored, takes_formats = _forms(tuple(match.tried[-1]), urlconf)
     values = match.kwargs or {f"_{place}": value for place, value in enumerate(match.args)}
     given = values.keys() - ignored
-    return [
-        (spelling, elsewhere)
-        for template, parameters, elsewhere in forms
-        if parameters == given and (spelling := template % values) != path
-    ]
+    found = [(form.template % values, form.elsewhere) for form in forms if form.parameters == given]
+    if takes_formats:
+        found += [(f"{bare.rstrip('/')}.{each}", True) for each in formats for bare, _ in found]
+    return [spelling for spelling in found if spelling[0] != path]
 
 
 @functools.lru_cache(maxsize=16384)
-def _forms(trail: Trail, urlconf: Any) -> tuple[list[Form], set[str]]:
-    """And the arguments that are in none: those that the URLconf gives, and DRF's format."""
+def _forms(trail: Trail, urlconf: Any) -> tuple[list[Form], set[str], bool]:
+    """Also the arguments that are in none, which are the URLconf's own and DRF's format, and
+    whether the view has a URL that takes a format."""
     suffix = getattr(settings, "REST_FRAMEWORK", {}).get("FORMAT_SUFFIX_KWARG", "format")
     forms = {form.template: form for form in _forms_of(trail, suffix, False)}
-    for other in _namesakes(get_resolver(urlconf)).get(_name(trail), ()):
-        if other[-1].callback is trail[-1].callback and _fixed(other) == _fixed(trail):
-            forms = {form.template: form for form in _forms_of(other, suffix, True)} | forms
-    return list(forms.values()), {suffix, *_fixed(trail)}
+    kin = _by_view(get_resolver(urlconf)).get(id(trail[-1].callback), ())
+    for other in kin:
+        if trail[-1].name and _name(other) == _name(trail) and _fixed(other) == _fixed(trail):
+            for form in _forms_of(other, suffix, True):
+                forms.setdefault(form.template, form)
+    takes_formats = any(suffix in other[-1].pattern.regex.groupindex for other in kin)
+    return list(forms.values()), {suffix, *_fixed(trail)}, takes_formats
 
 
 def _forms_of(trail: Trail, suffix: str, elsewhere: bool) -> Iterator[Form]:
@@ -66,11 +74,10 @@ def _forms_of(trail: Trail, suffix: str, elsewhere: bool) -> Iterator[Form]:
 
 
 @functools.lru_cache(maxsize=16)
-def _namesakes(resolver: Any) -> dict[tuple[str, ...], list[Trail]]:
+def _by_view(resolver: Any) -> dict[int, list[Trail]]:
     found = defaultdict(list)
     for trail in trails(resolver.url_patterns):
-        if trail[-1].name:
-            found[_name(trail)].append(trail)
+        found[id(trail[-1].callback)].append(trail)
     return found
 
 

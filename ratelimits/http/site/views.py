@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from types import CellType
 from typing import Any
 
 from django.contrib.admin.sites import all_sites
@@ -11,10 +10,14 @@ from django.http import HttpRequest
 from django.urls import ResolverMatch
 
 from ratelimits.core.routes import ViewOptions
+from ratelimits.http.site.handlers import api_view_function, ninja_operation
 from ratelimits.models.policy.endpoints import METHODS
 
-# Our decorators' wrappers list here the options of each, with the function that it decorated.
-OPTIONS = "ratelimits_options"
+# The wrappers that enforce limits or keys list their options here, each with what it decorated.
+GUARDS = "ratelimits_guards"
+# The others only leave a note. Each has its own name, since `method_decorator` keeps one value for
+# a name.
+NOTES = COST, EXEMPT, PREFLIGHTS = "ratelimits_cost", "ratelimits_exempt", "ratelimits_preflights"
 
 
 def view_class(func: Any) -> Any:
@@ -29,35 +32,46 @@ def drf_class(view: Any) -> Any:
 
 
 def options_of(func: Any, method: str, view: Any = None) -> tuple[ViewOptions, ...]:
-    """From the decorators on a view's handler, class and function, the innermost first.
+    """What can be applied before a view runs, from its decorators, the innermost first.
 
-    `view` is the instance of its class, if there is one yet.
+    `view` is the instance of its class, if there is one yet. The guards on a django-ninja
+    operation are left to act by themselves, after its authentication.
     """
+    layers = _layers(func, method, view)
+    noted = (*_in_ninja(func, method), *layers)
+    notes = (getattr(layer, name) for layer in noted for name in NOTES if hasattr(layer, name))
+    return tuple(dict.fromkeys((*notes, *(o for layer in layers for o in _guards_around(layer)))))
+
+
+def guards_of(func: Any, method: str) -> list[ViewOptions]:
+    """Of all the decorators that enforce limits or keys on a view, the innermost first."""
+    layers = (*_in_ninja(func, method), *_layers(func, method))
+    return [options for layer in layers for options, _ in getattr(layer, GUARDS, ())]
+
+
+def _layers(func: Any, method: str, view: Any = None) -> tuple[Any, ...]:
+    """The functions that a request passes through, the innermost first."""
     cls = type(view) if view else view_class(func)
     actions = getattr(view, "action_map", None) or getattr(func, "actions", None) or {}
     handler = getattr(cls, actions.get(method.lower(), method.lower()), None)
-    owners = (*_made_into(cls, handler), handler, getattr(cls, "dispatch", None), func)
-    return tuple(dict.fromkeys(options for owner in owners for options in _options_on(owner)))
+    return api_view_function(handler), handler, getattr(cls, "dispatch", None), func
 
 
-def _options_on(function: Any) -> Iterator[ViewOptions]:
+def _in_ninja(func: Any, method: str) -> tuple[Any, ...]:
+    operation = ninja_operation(func, method)
+    return (operation.view_func, operation.run) if operation else ()
+
+
+def _guards_around(function: Any) -> Iterator[ViewOptions]:
     """A limit's budget is named after what it decorated. `method_decorator` copies attributes from
     a stand-in, so limits count here only if they are around this very function."""
-    for options, decorated in getattr(function, OPTIONS, ()):
+    for options, decorated in getattr(function, GUARDS, ()):
         if not options.limits or _wraps(function, decorated):
             yield options
 
 
 def _wraps(function: Any, inner: Any) -> bool:
     return inspect.unwrap(function, stop=lambda layer: layer is inner) is inner
-
-
-def _made_into(cls: Any, handler: Any) -> Iterator[Any]:
-    """DRF's `api_view` makes a class that takes a function's name, and whose handler calls it."""
-    for cell in getattr(handler, "__closure__", None) or ():
-        function = cell.cell_contents if cell != CellType() else None
-        if inspect.isfunction(function) and function.__name__ == cls.__name__:
-            yield function
 
 
 def _has_throttle(func: Any) -> bool:
