@@ -164,6 +164,11 @@ class Site(ExitStack):
         tallies()  # as anyone's first call does, which starts the watch on Redis
         self._forget_past_processes()
 
+    def kill(self):
+        """The next process starts, and this one has had no time to send anything."""
+        with mock.patch.object(runtime, "_close"):
+            self.restart()
+
     def _forget_past_processes(self):
         """Redis does so after four seconds, but by its own clock."""
         if self.redis_up:

@@ -251,3 +251,17 @@ def test_an_outage_knows_of_use_that_was_saved_but_not_yet_stored(site):
     site.stop_redis()
     site.wait(RECOVERY)
     assert_left(account, 3)
+
+
+def test_a_process_that_is_killed_as_redis_is_emptied_loses_only_its_last_second(site):
+    account = make_account(make_plan("1000/day"))
+    assert limiter.admit(account)
+    site.wait(20)
+    site.wait(20)
+    for _ in range(16 * 5):
+        assert limiter.admit(account)
+        site.wait(1 / 16)
+    site.kill()
+    site.redis.client.flushall()
+    site.wait(RECOVERY)
+    assert account.usage()[0].used == account.statement().lines["cost"].used >= 1 + 16 * 4

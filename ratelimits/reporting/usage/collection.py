@@ -7,14 +7,16 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
+from ratelimits import schemas
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.models import Run, SavedBatch
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import meters, rollup
-from ratelimits.reporting.usage.inbox import Batch, Inbox
+from ratelimits.reporting.usage.inbox import PAGE, Batch, Inbox
 from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -25,6 +27,19 @@ _MAX_SAVED = 20_000  # batches in one round
 def save(batches: Iterable[Batch]) -> None:
     """Make batches safe in SQL, with no lock. Saving one twice does no harm."""
     SavedBatch.objects.bulk_create([SavedBatch(**b._asdict()) for b in batches], batch_size=200)
+
+
+def save_inbox_if_due(seconds: float) -> None:
+    """Move all processes' batches from Redis to SQL, unless one has in the last `seconds`."""
+    inbox = Inbox(store())
+    with contextlib.suppress(Unavailable):  # their senders save them instead
+        if not inbox.claim(seconds) or schemas.was_dropped():
+            return
+        for _ in range(_MAX_ROUNDS):
+            save(batches := list(islice(inbox.read(), PAGE)))
+            inbox.remove([batch.id for batch in batches])
+            if len(batches) < PAGE:
+                break
 
 
 def collect_if_due(seconds: float) -> bool:

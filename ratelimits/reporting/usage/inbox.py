@@ -1,6 +1,7 @@
 """Where batches of tallies wait in Redis, oldest first, so that they outlive a killed process.
 
-Their sender also saves them in SQL a little later, so Redis may lose or drop any of them.
+One process at a time moves them on to SQL. Their sender also saves them there a little later, so
+Redis may lose or drop any of them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from ratelimits.reporting.usage.upserts import chunks
 MAX_BYTES = 32 * 2**20
 KEPT_MS = 3 * 86_400_000  # after the last batch came
 _SENDER_KEPT_MS = 3_600_000
-_PAGE = 100
+PAGE = 100
 _NAME, _ID = 16, 28  # a batch opens with its sender's name, and then its number
 
 # KEYS: batches, their bytes, metrics, the sender's last number.
@@ -41,6 +42,12 @@ for _, id in ipairs(ARGV) do
     if redis.call('INCRBY', KEYS[2], -#oldest) <= 0 then redis.call('DEL', KEYS[2]) end
   end
 end
+return 1
+"""
+
+_CLAIM = """
+if redis.call('GET', KEYS[2]) or not redis.call('LINDEX', KEYS[1], 0) then return 0 end
+redis.call('SET', KEYS[2], 1, 'PX', ARGV[1])
 return 1
 """
 
@@ -72,18 +79,23 @@ class Inbox:
         increases = chain.from_iterable(metrics.items())
         self._store.script(_PUSH, keys, batch.id + batch.body, batch.number, *limits, *increases)
 
+    def claim(self, seconds: float) -> bool:
+        """Whether any batches wait, and no other caller has been told so in the last `seconds`."""
+        keys = [self._batches, self._store.key("claimed")]
+        return bool(self._store.script(_CLAIM, keys, round(seconds * 1000)))
+
     def read(self) -> Iterator[Batch]:
         """The oldest batches, with no gap between them."""
         start, last = 0, list[bytes]()
         while True:  # pages overlap by one, which shows whether the list has shifted meanwhile
-            page = self._store.command("LRANGE", self._batches, start, start + _PAGE)
+            page = self._store.command("LRANGE", self._batches, start, start + PAGE)
             if page[: len(last)] != last:
                 return
             for raw in page[len(last) :]:
                 yield Batch(raw[:_NAME].decode().strip(), int(raw[_NAME:_ID]), raw[_ID:])
-            if len(page) <= _PAGE:
+            if len(page) <= PAGE:
                 return
-            start, last = start + _PAGE, page[-1:]
+            start, last = start + PAGE, page[-1:]
 
     def remove(self, ids: Sequence[bytes]) -> None:
         for some in chunks(ids):

@@ -23,7 +23,7 @@ from ratelimits.reporting.usage.recovery.keeper import Backlog, Keeper
 T = TypeVar("T")
 
 _TICK = 0.05
-_SEND_EVERY = 1.0
+_SEND_EVERY = 0.5  # and the keeper's tick makes it a second until SQL has a call
 _MAX_EVENTS = 50_000  # in one batch
 
 
@@ -59,7 +59,7 @@ class Tallies:
                 self.charges.append(Charge(quotas, [(paid.at, units)], owed=paid.owed))
 
     def tick(self) -> None:
-        """Send once a second, and as soon as the process is idle or an outage is over."""
+        """Send twice a second, and as soon as the process is idle or an outage is over."""
         with self._lock:
             idle, age = not self._gather(), time.monotonic() - self._opened
             server = self._store.server

@@ -175,11 +175,20 @@ def test_with_no_periodic_run_a_process_stores_its_own_batches(host, monkeypatch
     tallies().keeper.tick()
     send(3)
     tallies().keeper.tick()
-    assert (total(), SavedBatch.objects.count(), tallies().keeper.unsaved.batches()) == (0, 3, [])
+    saved = set(SavedBatch.objects.values_list("number", flat=True))
+    assert (total(), saved, tallies().keeper.unsaved.batches()) == (0, {1, 2, 3}, [])
     monkeypatch.setattr(keeper, "COLLECT_AFTER", 0)
     send(1)
     tallies().keeper.tick()
     assert (total(), SavedBatch.objects.count(), waiting()) == (4, 0, [])
+
+
+def test_one_process_at_a_time_moves_everyones_batches_to_sql(redis_server):
+    send(150, Tallies())
+    collection.save_inbox_if_due(60)
+    send(1)
+    collection.save_inbox_if_due(60)
+    assert (SavedBatch.objects.count(), len(waiting())) == (150, 1)
 
 
 def test_while_sql_is_down_batches_wait_in_bounded_space(monkeypatch, caplog):
@@ -214,10 +223,10 @@ def test_a_test_runs_tallies_never_reach_the_real_database(settings, monkeypatch
     assert total() == 1
 
 
-def test_a_busy_process_sends_each_second_and_an_idle_one_at_once(monkeypatch):
+def test_a_busy_process_sends_twice_a_second_and_an_idle_one_at_once(monkeypatch):
     monkeypatch.setattr(module, "time", timer := mock.Mock())
     sent = []
-    for now in (0.0, 0.5, 0.9, 1.0, 1.1):
+    for now in (0.0, 0.25, 0.45, 0.5, 0.6):
         timer.monotonic.return_value = now
         tally()
         tallies().tick()
@@ -230,7 +239,7 @@ def test_a_busy_process_sends_each_second_and_an_idle_one_at_once(monkeypatch):
 
 def test_the_thread_sends_by_itself(background):
     tally()
-    assert eventually(waiting)
+    assert eventually(Inbox(store()).metrics)
 
 
 def test_closing_sends_what_is_left():

@@ -88,6 +88,7 @@ class Keeper:
         if self._unchecked:
             self._unchecked, self._collect_until = False, max(self._collect_until, now + 2 * _TICK)
         try:
+            collection.save_inbox_if_due(_TICK * 0.75)  # lapses before this one's next tick
             saved = (hurried or now - self._saved_at >= SAVE_EVERY) and self.save()
             if saved and hurried:
                 self._collect_until = max(self._collect_until, now + _HURRY_FOR)
