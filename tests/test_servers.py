@@ -173,6 +173,7 @@ django.setup()
 from ratelimits import runtime
 import os, gevent, gevent.monkey
 gevent.monkey.patch_all()
+from tests.support.servers import eventually
 
 built, ran = [], []
 getter = runtime.part(lambda: gevent.sleep(0.01) or built.append(1))
@@ -181,7 +182,9 @@ assert built == [1], built
 
 runtime.every(0.01, lambda: ran.append(os.getpid()))
 child = os.fork()
-gevent.sleep(0.2)
+own = []
+runtime.every(0.01, lambda: own.append(1))
+eventually(lambda: len(own) > 3)  # by when the first job has had its turns too
 if not child:
     os._exit(os.getpid() in ran)
 assert ran and os.waitpid(child, 0)[1] == 0

@@ -122,7 +122,7 @@ class Listener:
         self._backed_up: object = None
         self._seen: set[int] = set()
         self._read_at = timezone.now()
-        self._polled = self._last_used = float("-inf")
+        self._polled = self._last_used = self._unheard = float("-inf")
         runtime.every(_LISTEN_EVERY, self._in_background, may_block=True)
 
     def announce(self, changes: list[Change]) -> None:
@@ -170,11 +170,17 @@ class Listener:
             self._seen, self._read_at = set(), timezone.now()
             return
         # An idle process listens too: what it holds is stale, but serves if SQL then fails.
-        in_use = now - self._last_used <= FRESH_FOR
+        # What it read as it fell idle stays fresh for as long again.
+        idle = now - self._last_used
+        in_use, is_fresh = idle <= FRESH_FOR, idle <= 2 * FRESH_FOR
         with contextlib.suppress(SQLUnavailable):
             version = self._read_version()
-            every = _POLL_EVERY if version is Unavailable and in_use else _CHECK_EVERY
-            due = now - self._polled > every and (in_use or version is Unavailable)
+            if version is Unavailable:
+                self._unheard = now
+            # Just after an outage, the process that edits may not have found Redis again.
+            deaf = now - self._unheard < _CHECK_EVERY
+            every = _POLL_EVERY if deaf and is_fresh else _CHECK_EVERY
+            due = now - self._polled > every and (deaf or is_fresh)
             if due or version != self._policy_version:
                 policy.sql.query(self._catch_up)
                 self._policy_version, self._polled = version, now

@@ -16,7 +16,7 @@ from ratelimits.websockets.calls import KEY_PROTOCOL, Calls, split_protocols
 Event = dict[str, Any]
 Send = Callable[[Event], Awaitable[None]]
 
-RECHECK_EVERY = 2.0  # seconds
+RECHECK_EVERY = 1.0  # seconds
 _CLOSE_CODES = 4000  # plus the refusal's HTTP status
 
 

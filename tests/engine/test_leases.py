@@ -10,9 +10,11 @@ from ratelimits import limiter
 from ratelimits.engine import io
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
-from ratelimits.engine.leases import LIFETIME, MAX_BATCH, Leases
+from ratelimits.engine.leases import Leases
 from ratelimits.limiter import Rate
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
+
+LIFETIME, MAX_BATCH = 0.25, 1000  # as the manual gives them
 
 
 def leasing(*rates):

@@ -1,7 +1,6 @@
 """Redis fails under gunicorn and uvicorn while requests keep coming."""
 
 import contextlib
-import time
 
 import pytest
 
@@ -10,6 +9,7 @@ from tests.support.live_site.rig import (
     Rig,
     Traffic,
     acquaint,
+    everywhere,
     get,
     noticed,
     receive,
@@ -19,8 +19,6 @@ from tests.support.live_site.rig import (
     used,
 )
 from tests.support.servers import RedisServer, eventually, free_port
-
-SLACK = 2  # seconds on top of a promised time, for a busy machine
 
 
 @contextlib.contextmanager
@@ -86,13 +84,15 @@ def test_requests_are_served_and_limited_and_then_charged_once(rig, urls, fault)
                 assert statuses(url, greedy, 55) == [200] * 50 + [429] * 5
                 assert statuses(url, spent, 3) == [429] * 3
                 assert statuses(url, quiet, 7) == [200] * 7
-        shared_again(urls, steady, within=2 + SLACK)
+        shared_again(urls, steady)
         eventually(lambda: used(urls[0], quiet) == 14)
         assert not any(answer.degraded for answer in traffic.more(40, seconds=0.5)[4:])
 
     assert used(urls[1], quiet) == 14
     assert traffic.waited <= (len(traffic.clients) if fault is frozen else 0)
-    assert max(answer.deciding for answer in traffic.answers) < TIMEOUT + SLACK
+    assert (
+        max(answer.deciding for answer in traffic.answers) < 2 * TIMEOUT
+    )  # nothing is tried twice
     if fault is not killed:  # which loses what it had counted
         served = len(traffic.answers)
         assert served - traffic.waited <= used(urls[0], steady) <= served
@@ -103,7 +103,7 @@ def test_a_restart_between_two_requests_goes_unnoticed_or_nearly(rig, urls):
     with Traffic(urls, key) as traffic:
         with killed(rig.redis):
             pass
-        shared_again(urls, key, within=2 + SLACK)
+        shared_again(urls, key)
         assert not any(answer.degraded for answer in traffic.more()[4:])
     assert traffic.waited == 0
 
@@ -115,9 +115,11 @@ def test_a_script_that_timed_out_is_not_sent_again(rig, urls):
     with frozen(rig.redis):
         calls = [send(url, "/plain/", key) for url, key in zip(urls, keys, strict=True)]
         answers = [receive(call) for call in calls]
+        later = rig.key("roomy")
+        everywhere(urls, later, 200, 0)
     assert [(answer.status, answer.degraded) for answer in answers] == [(200, True)] * 2
     shared_again(urls, keys[0])
-    time.sleep(0.5)  # a second charge would come with the debts, just after this
+    eventually(lambda: used(urls[0], later) == 2)  # a second charge would come before these debts
     assert [used(urls[0], key) for key in keys] == [1, 1]  # Redis ran it on waking
 
 
@@ -133,13 +135,13 @@ def test_a_slot_freed_during_an_outage_is_free_when_redis_returns(rig, urls):
     eventually(lambda: get(urls[1], key).status == 200, within=5)  # it would lapse after 15 s
 
 
-def test_a_key_is_revoked_while_redis_is_down(rig, urls):
+@pytest.mark.parametrize("fault", [killed, frozen])
+def test_a_key_is_revoked_while_redis_is_down(rig, urls, fault):
     key = rig.key("roomy")
     assert [get(url, key).status for url in urls] == [200, 200]
-    with killed(rig.redis):
+    with fault(rig.redis):
         rig.shell(f"APIKey.objects.get(name={key.name!r}).revoke()")
-        for url in urls:
-            eventually(lambda url=url: get(url, key).status == 401, within=6)
+        everywhere(urls, key, 401)
 
 
 def test_a_site_starts_while_redis_is_down(with_redis, tmp_path):
@@ -151,5 +153,5 @@ def test_a_site_starts_while_redis_is_down(with_redis, tmp_path):
             assert statuses(url, small, 6) == [200] * 5 + [429]
             assert statuses(url, key, 3) == [200] * 3
         with redis:
-            shared_again(urls, key, within=2 + SLACK)
+            shared_again(urls, key)
             eventually(lambda: used(urls[0], key) == 6)

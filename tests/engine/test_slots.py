@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.live_site.rig import Rig, acquaint, answered, get, receive, send
+from tests.support.live_site.rig import Rig, acquaint, answered, get, receive, send, statuses
 from tests.support.servers import eventually
 
 LIFETIME = 1.5
@@ -84,7 +84,7 @@ def test_a_disconnect_frees_the_slot(rig, servers, server, path):
 def test_work_that_a_disconnect_cannot_stop_keeps_the_slot_to_its_end(rig, servers, server, path):
     call = Call(rig, servers, server, path)
     call.connection.close()
-    time.sleep(0.2)  # for the server to notice
+    assert statuses(servers["uvicorn"], None, 3, "/ping/") == [200] * 3  # so its loop has noticed
     assert not call.is_free()
     call.gate.touch()
     eventually(call.is_free, SOON)
@@ -117,11 +117,10 @@ def test_a_slot_outlasts_its_lifetime_while_in_use_and_lapses_after_a_kill(rig, 
         worker = get(servers["sync"], site.key("roomy")).pid
         call = Call(site, servers, "sync", "/slow/")
         until = time.monotonic() + LIFETIME * 1.5
-        while time.monotonic() < until:
-            assert not call.is_free()
-            time.sleep(0.1)
+        eventually(lambda: call.is_free() or time.monotonic() > until, every=0.1)
+        assert time.monotonic() > until
         os.kill(worker, signal.SIGKILL)
-        eventually(call.is_free, LIFETIME + 3)
+        eventually(call.is_free, LIFETIME)
         call.connection.close()
 
 

@@ -7,6 +7,7 @@ from django.db import OperationalError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from ratelimits.engine.store import store
 from ratelimits.models import APIKey, Ban, Endpoint, Limit, Rule, tokens
 from ratelimits.policy import callers, live
 from ratelimits.policy.cache import SQLUnavailable, directory
@@ -164,6 +165,48 @@ def test_edits_past_signals_take_under_a_minute(later, listening):
         if listening:
             live.listener().listen()
     assert [client.get("/plain/").status_code for client in (kept, revoked)] == [403, 401]
+
+
+def listen_for(process, seconds, later):
+    for _ in range(2 * seconds):
+        later(0.5)
+        process.listen()
+
+
+@pytest.mark.parametrize(
+    ("idle", "redis", "promised"),
+    [(0, "down", 2), (60, "down", 2), (0, "just back", 2), (0, "up", 10), (60, "up", 10)],
+)
+def test_a_revocation_that_redis_never_heard_of_arrives_in_time(
+    own_redis, later, monkeypatch, idle, redis, promised
+):
+    client = keyed_client(make_account(make_plan("100/hour")))
+    process, digest = live.Listener(), tokens.digest(client.secret)
+    process.policy.current()
+    process.listen()
+    assert process.policy.find_key(client.secret, "i1") and process.policy.keys.get(digest)
+    listen_for(process, idle + 1, later)
+    if redis != "up":
+        own_redis.kill()
+        listen_for(process, 1, later)
+    if redis == "just back":
+        own_redis.start()
+        store().server.beat("test", False)
+        listen_for(process, 1, later)
+    assert process.policy.keys.get(digest)
+    monkeypatch.setattr(live.listener(), "_publish_version", lambda: None)
+    client.key.revoke()
+    listen_for(process, promised, later)
+    assert digest not in process.policy.keys
+
+
+def test_an_edit_that_is_rolled_back_after_a_change_of_settings_is_not_kept(configure):
+    with transaction.atomic():
+        make_plan("5/hour")
+        configure(TIMEOUT=1)  # as a site's test may do
+        assert live.policy().current().plans
+        transaction.set_rollback(True)
+    assert not live.policy().current().plans
 
 
 def broken(*arguments):

@@ -12,6 +12,7 @@ from tests.support.live_site.rig import (
     Traffic,
     answered,
     constants,
+    everywhere,
     get,
     hasty,
     send,
@@ -20,16 +21,10 @@ from tests.support.live_site.rig import (
 from tests.support.postgres import NO_POSTGRES, POSTGRES, PostgresServer
 from tests.support.servers import eventually
 
-PROMISED = 2  # seconds for an edit to reach every process
-
 
 @pytest.fixture(scope="module")
 def urls(rig):
     return rig.pair()
-
-
-def everywhere(urls, key, status, within):
-    eventually(lambda: all(get(url, key).status == status for url in urls), within)
 
 
 def test_an_edit_and_a_revocation_reach_every_process(rig, urls):
@@ -38,24 +33,26 @@ def test_an_edit_and_a_revocation_reach_every_process(rig, urls):
     everywhere(urls, spent, 429, 0)
     everywhere(urls, revoked, 200, 0)
     rig.shell("limit = Limit.objects.get(plan__slug='five'); limit.rate = '500/hour'; limit.save()")
-    everywhere(urls, spent, 200, PROMISED)
+    everywhere(urls, spent, 200)
     rig.shell(f"APIKey.objects.get(name={revoked.name!r}).revoke()")
-    everywhere(urls, revoked, 401, PROMISED)
+    everywhere(urls, revoked, 401)
 
 
 def test_an_edit_that_is_rolled_back_never_does(rig, urls):
     key, marker = rig.key("roomy"), rig.key("roomy")
     everywhere(urls, marker, 200, 0)
-    with Traffic(urls, key):  # which fails on any answer but 200
-        rig.shell(
-            "import time; from django.db import transaction\n"
-            "with transaction.atomic():\n"
-            f"    APIKey.objects.get(name={key.name!r}).revoke()\n"
-            "    Limit.objects.create(plan=Plan.objects.get(slug='roomy'), rate='0/minute')\n"
-            "    time.sleep(0.6); transaction.set_rollback(True)\n"
-            f"APIKey.objects.get(name={marker.name!r}).revoke()"
-        )
-        everywhere(urls, marker, 401, PROMISED)  # so every process has looked since
+    rig.shell(
+        "from django.db import transaction\n"
+        "from tests.support.live_site.rig import Key, everywhere\n"
+        "with transaction.atomic():\n"
+        f"    APIKey.objects.get(name={key.name!r}).revoke()\n"
+        "    Limit.objects.create(plan=Plan.objects.get(slug='roomy'), rate='0/minute')\n"
+        f"    everywhere({urls!r}, {key!r}, 200, 0)\n"
+        "    transaction.set_rollback(True)\n"
+        f"APIKey.objects.get(name={marker.name!r}).revoke()"
+    )
+    everywhere(urls, marker, 401)  # so every process has looked since
+    everywhere(urls, key, 200, 0)
 
 
 def test_a_lost_version_and_edits_past_signals_are_caught_up_with(rig, tmp_path):
@@ -74,8 +71,8 @@ def test_a_lost_version_and_edits_past_signals_are_caught_up_with(rig, tmp_path)
             f"APIKey.objects.get(name={key.name!r}).revoke()\n"
             "Limit.objects.filter(plan__slug='roomy').update(rate='0/month')"
         )
-        everywhere([slow], key, 401, PROMISED + 1)  # its routine check is a second apart
-        everywhere([quick], other, 403, PROMISED + 1)
+        everywhere([slow], key, 401, 3)  # its routine check is a second apart
+        everywhere([quick], other, 403, 3)
 
 
 @contextlib.contextmanager
@@ -104,7 +101,7 @@ def test_known_keys_and_the_snapshot_serve_while_sql_is_down_or_hangs(rig, tmp_p
             steady, small, unknown, revoked = map(site.key, ("roomy", "five", "roomy", "roomy"))
             everywhere(urls, revoked, 200, 0)
             site.shell(f"APIKey.objects.get(name={revoked.name!r}).revoke()")
-            everywhere(urls, revoked, 401, PROMISED)
+            everywhere(urls, revoked, 401)
             everywhere(urls, small, 200, 0)
             site.shell("Rule.objects.create(name='Scraper', user_agents='scraper')")
             scraper = {"User-Agent": "scraper"}

@@ -23,11 +23,12 @@ def free_port():
 
 
 def eventually(condition, within=10.0, every=0.02):
-    """Return the first true value of `condition()`, or fail."""
-    deadline = time.monotonic() + within
+    """Return the first true value of `condition()`, or fail if it is false when asked too late."""
+    deadline, is_late = time.monotonic() + within, not within
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {within} s: {condition}"
-        time.sleep(every)
+        assert not is_late, f"still false after {within} s: {condition}"
+        time.sleep(max(min(every, deadline - time.monotonic()), 0))
+        is_late = time.monotonic() >= deadline
     return value
 
 

@@ -22,6 +22,7 @@ import json, threading, time
 from django_tenants.utils import schema_context
 from ratelimits import limiter, runtime
 from ratelimits.engine.store import store
+from tests.support.servers import eventually
 """
 
 
@@ -109,7 +110,7 @@ def test_each_process_hears_of_an_edit_in_a_schema(site, wsgi):
     key = site.shell(f"{IMPORTS}with schema_context('b'): {issue}")
     assert get(wsgi, "b", key=key).status_code == 200
     site.shell(f"{IMPORTS}with schema_context('b'): APIKey.objects.get(name='brief').revoke()")
-    eventually(lambda: get(wsgi, "b", key=key).status_code == 401, within=10, every=0.2)
+    eventually(lambda: get(wsgi, "b", key=key).status_code == 401, within=2, every=0.2)
 
 
 def test_the_status_covers_every_schema(site):
@@ -132,8 +133,7 @@ part = runtime.part(Part)
 for number in range(300):
     with schema_context(f"s{number}"):
         servers.add(store().server), part()
-while len(ran) < 300:
-    time.sleep(0.05)
+eventually(lambda: len(ran) == 300, within=120)
 print(len(servers), max(threads))
 """
     servers, threads = map(int, site.shell(IMPORTS + code).split())
@@ -150,10 +150,11 @@ def count():
 part = runtime.part(lambda: runtime.every(0.01, count))
 def keep_using(name, more):
     goal = runs[name] + more
-    while runs[name] < goal:
+    def use():
         with schema_context(name):
             part()
-        time.sleep(0.01)
+        return runs[name] >= goal
+    eventually(use, every=0.01)
 runtime.IDLE_AFTER = 0.1
 keep_using("a", 1), keep_using("b", 10)
 rested = runs["a"]

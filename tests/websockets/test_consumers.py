@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 
 import httpx
 import pytest
@@ -83,12 +84,12 @@ def error(frame):
     return json.loads(frame)["error"]
 
 
-def closing(socket):
+def closing(socket, within=20):
     """The codes in the frames that come before the close, and then its code and reason."""
     frames = []
     with pytest.raises(ConnectionClosed) as closed:
         while True:
-            frames.append(error(socket.recv(20))["code"])
+            frames.append(error(socket.recv(within))["code"])
     return frames, closed.value.rcvd.code, closed.value.rcvd.reason
 
 
@@ -179,12 +180,14 @@ def test_revoking_a_key_or_suspending_an_account_closes_its_sockets(server):
         bystander = stack.enter_context(server.open("aio", "bystander"))
         assert [say(socket, "a") for socket in (*sockets, member)] == ["a"] * 5
         server.site.shell(CUT_OFF)
-        eventually(lambda: server.get("talker-aio").status_code == 401, every=0.2)
-        eventually(lambda: server.get("talker-sync").status_code == 401, every=0.2)
+        promised = time.monotonic() + 3
+        eventually(lambda: server.get("talker-aio").status_code == 401, within=2, every=0.2)
+        eventually(lambda: server.get("talker-sync").status_code == 401, within=2, every=0.2)
         for talker in sockets[2:]:
             with contextlib.suppress(ConnectionClosed):
                 talker.send("")  # it would be echoed, which `closing` cannot read
         for socket in sockets:
-            assert closing(socket) == (["invalid_key"], 4401, "invalid_key")
-        assert closing(member) == (["blocked"], 4403, "blocked")
+            left = max(promised - time.monotonic(), 0.1)
+            assert closing(socket, left) == (["invalid_key"], 4401, "invalid_key")
+        assert closing(member, left) == (["blocked"], 4403, "blocked")
         assert say(bystander, "a") == "a"

@@ -62,8 +62,7 @@ def test_a_flood_gets_our_429_and_other_addresses_pass(nginx):
 def test_a_retry_after_retry_after_is_admitted(nginx):
     nginx.start("--rate", "1/second")
     refused = eventually(lambda: (reply := nginx.call()).status == 429 and reply, every=0)
-    time.sleep(int(refused.headers["Retry-After"]))
-    assert nginx.call().status == 200
+    eventually(lambda: nginx.call().status == 200, within=int(refused.headers["Retry-After"]))
 
 
 def test_the_derived_ceiling_admits_the_largest_plans_burst(nginx):

@@ -34,7 +34,7 @@ def test_a_sentinel_failover_is_followed_with_the_counts(with_redis, tmp_path):
                 group.primary.kill()
                 assert statuses(urls[1], quiet, 3) == [200] * 3
                 eventually(lambda: group.primary_port() == group.replica.port, within=30)
-                shared_again(urls, steady, within=4)
+                shared_again(urls, steady)
                 eventually(lambda: used(urls[0], quiet) == 8)
 
                 group.sentinel.freeze()  # the primary that is known goes on serving
@@ -172,7 +172,7 @@ def test_a_slot_moves_and_a_node_dies_under_steady_requests(clustered, tmp_path)
                 assert [get(url, key)[:2] for key in (lost, spared)] == [(200, True), (200, False)]
             owner.start()
             clustered.wait()
-            shared_again(urls, lost, within=4)
+            shared_again(urls, lost)
             eventually(lambda: used(urls[0], lost) == 2)
 
 

@@ -23,7 +23,7 @@ class Fleet:
         self.redis, self.clock, self.server = redis, clock, store().server
         self.watches = [outage.Watch() for _ in range(3)]
 
-    def down(self, seconds_ago=outage.ALERT_AFTER):
+    def down(self, seconds_ago=2):
         self.redis.kill()
         self.server.beat("test", False)
         self.server.down_since -= seconds_ago

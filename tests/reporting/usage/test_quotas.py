@@ -230,8 +230,9 @@ def test_a_checkpoint_that_dies_is_made_by_the_next_run_and_adds_once(clock, cus
 
 def test_a_quiet_run_touches_no_quota(redis_server, clock, customer):
     spend(customer("10/day"), 4)
-    with mock.patch.object(store(), "amend", side_effect=AssertionError):
+    with mock.patch.object(store(), "amend") as amend:
         periodic.run()
+    amend.assert_not_called()
 
 
 @pytest.mark.parametrize("lose", ["before", "after", None])

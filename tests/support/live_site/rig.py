@@ -15,6 +15,7 @@ from tests.support.servers import eventually
 from tests.support.site import Site
 
 TIMEOUT = 1.0  # long enough that a busy machine is no outage
+PROMISED = 2  # seconds for an edit to reach every process, and for shared counting to resume
 QUOTA = 1_000_000
 PLANS = {
     "roomy": [f"{QUOTA}/month"],
@@ -182,8 +183,12 @@ def noticed(urls):
     eventually(lambda: all(state(url)["down"] for url in urls))
 
 
-def shared_again(urls, key, within=10):
-    eventually(lambda: not any(get(url, key, "/left/").degraded for url in urls), within)
+def shared_again(urls, key):
+    eventually(lambda: not any(get(url, key, "/left/").degraded for url in urls), PROMISED)
+
+
+def everywhere(urls, key, status, within=PROMISED):
+    eventually(lambda: all(get(url, key).status == status for url in urls), within)
 
 
 class Traffic:
