@@ -17,17 +17,18 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 def install() -> None:
     if "uvicorn" in sys.modules and hasattr(signal, "pthread_sigmask"):
-        request_started.connect(_exit_normally_on_sigterm)
+        request_started.connect(exit_normally_on_sigterm)
 
 
-async def _exit_normally_on_sigterm(**kwargs: Any) -> None:
+async def exit_normally_on_sigterm(**kwargs: Any) -> None:
     """Once it has finished its requests, uvicorn raises SIGTERM again, which kills the process.
 
     With the signal blocked from the first time on, it returns instead, and exit hooks run. This
-    waits for a request since uvicorn's handler is in place by then, and is async so that it runs
-    in the main thread.
+    waits for a request or a socket since uvicorn's handler is in place by then, and is async so
+    that it runs in the main thread.
     """
-    request_started.disconnect(_exit_normally_on_sigterm)
+    if not request_started.disconnect(exit_normally_on_sigterm):  # done already, or not needed
+        return
     stop_serving = signal.getsignal(signal.SIGTERM)
     if callable(stop_serving) and threading.current_thread() is threading.main_thread():
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from ratelimits import extras
+from ratelimits import asgi, extras
 from ratelimits.engine.rates import MAX_AMOUNT
 from ratelimits.exceptions import Refused
 from ratelimits.models.base import read_scopes
@@ -33,6 +33,7 @@ class LimitedConsumerMixin:
     async def __call__(self, scope: Event, receive: Any, send: Send) -> None:
         if scope["type"] != "websocket":
             raise TypeError(f"LimitedConsumerMixin is for WebSockets, not {scope['type']!r}.")
+        await asgi.exit_normally_on_sigterm()
         scopes = None if self.key_scopes is None else frozenset(read_scopes(self.key_scopes))
         calls = Calls(scope, type(self).__name__, scopes)
         self.__socket = socket = Socket(scope, send, calls, self.close_when_limited)

@@ -191,3 +191,16 @@ def test_revoking_a_key_or_suspending_an_account_closes_its_sockets(server):
             assert closing(socket, left) == (["invalid_key"], 4401, "invalid_key")
         assert closing(member, left) == (["blocked"], 4403, "blocked")
         assert say(bystander, "a") == "a"
+
+
+def test_a_process_that_served_only_sockets_keeps_its_usage_when_stopped(own_redis, tmp_path):
+    with Site(tmp_path, own_redis.url, 'RATELIMITS = {"TIMEOUT": 9}') as site:
+        alone = Server(site)
+        with alone.open("aio", "slots-aio") as socket:
+            socket.send("123")
+            assert socket.recv(20) == "123"
+            site.processes[0].terminate()
+            assert site.processes[0].wait(60) == 0
+        site.manage("ratelimits_tick")
+        days = "Usage.objects.filter(span=Span.DAY, endpoint='/ws/*')"
+        assert site.shell(f"print(sum(row.units for row in {days}))") == "4"
