@@ -153,6 +153,23 @@ def test_views_have_budgets_of_their_own_unless_grouped(client):
     assert statuses(client, 1, "/group/a") + statuses(client, 1, "/group/b") == [200, 429]
 
 
+def test_counts_are_kept_under_the_names_that_the_first_release_gave_them(redis_server, rf):
+    """The expected keys are those that version 0.1.0 wrote for these views."""
+
+    def view(request):
+        return HttpResponse()
+
+    view.__module__ = "shop.views"
+    pers = [lambda request: request.GET.get("team"), lambda request: request.GET.get("room")]
+    for per in pers:
+        per.__module__ = "shop.views"
+        rate_limit("1/day", per=per)(view)(rf.get("/?team=a&room=a"))
+    assert set(redis_server.client.keys("*{xa}*")) == {
+        b"rl:{xa}:d3622c1b381",
+        b"rl:{xa}:d561cff46ba",
+    }
+
+
 def test_method_decorator_loses_no_cost_above_another_decorator(client, urls):
     class Search(View):
         @method_decorator(cost(10))
