@@ -10,7 +10,7 @@ from ratelimits.checks.options import REDIS_LINES
 from ratelimits.checks.views import limited_by_themselves
 from ratelimits.conf import conf
 from ratelimits.http.site.stack import OURS, places
-from ratelimits.reporting.alerts.recipients import default_emails
+from ratelimits.reporting.alerts.sending.recipients import default_emails
 
 
 def switched_off() -> Iterator[checks.CheckMessage]:

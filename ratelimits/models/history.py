@@ -14,10 +14,17 @@ from django.conf import settings
 from django.db import models, router, transaction
 from django.utils.translation import gettext_lazy as _
 
+from ratelimits.engine import clock
+
 
 def moment(seconds: float) -> datetime:
     """A Unix time as the ORM wants it, with USE_TZ on or off."""
     return datetime.fromtimestamp(seconds, UTC if settings.USE_TZ else None)
+
+
+def now() -> datetime:
+    """By the clock that limits are counted on."""
+    return moment(clock.now())
 
 
 def digest(*identity: object) -> int:

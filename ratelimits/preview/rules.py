@@ -10,10 +10,8 @@ from django.utils.translation import ngettext, ngettext_lazy
 
 from ratelimits.conf import conf
 from ratelimits.core import addresses
-from ratelimits.engine import clock
-from ratelimits.models import Rule, Span, Usage
+from ratelimits.models import Rule, Span, Usage, history
 from ratelimits.models.base import Network, read_networks
-from ratelimits.models.history import moment
 from ratelimits.policy.networks import NetworkMap, block
 from ratelimits.policy.rules import glob
 from ratelimits.preview.callers import on_accounts
@@ -112,7 +110,7 @@ def _seen_lately(networks: Sequence[Network]) -> Effect:
     listed = NetworkMap([(map(block, networks), True)])
     rows = Usage.objects.filter(
         span=Span.HOUR,
-        start__gt=moment(clock.now()) - timedelta(days=1),
+        start__gt=history.now() - timedelta(days=1),
         subject__range=Kind.ADDRESS.stored_range,
     )
     subjects = filter(Kind.ADDRESS.holds, rows.values_list("subject", flat=True).distinct())

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 from django.db.models import Case, Model, Q, When
 
 from ratelimits import models
-from ratelimits.engine import clock
-from ratelimits.models.history import moment
 from ratelimits.policy.cache import database
 from ratelimits.policy.callers import Variant, read_accounts
 from ratelimits.policy.limits import applies_to
@@ -58,7 +56,7 @@ class State:
     @classmethod
     def read(cls, only_accounts: Collection[int] | None = None) -> "State":
         """`only_accounts` saves time when an edit can touch no others."""
-        using, now = database(), moment(clock.now())
+        using, now = database(), models.history.now()
 
         def rows(model: Any, account: str = "") -> Any:
             found = model.objects.using(using)

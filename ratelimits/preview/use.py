@@ -9,11 +9,10 @@ from django.db.models import F, Sum
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from ratelimits.engine import clock, io
+from ratelimits.engine import io
 from ratelimits.engine.budget import PEEK, Budget
 from ratelimits.engine.store import store
-from ratelimits.models import Limit, Quota, Span, Usage
-from ratelimits.models.history import moment
+from ratelimits.models import Limit, Quota, Span, Usage, history
 from ratelimits.policy.cache import database
 from ratelimits.policy.callers import Variant, read_accounts
 from ratelimits.preview.effect import Effect, some_of
@@ -99,7 +98,7 @@ def _busiest(ids: Collection[int]) -> list[int]:
     """In turn, those with most of a quota used and those with most calls lately."""
     if len(ids) <= MOST_READ:
         return list(ids)
-    now, of_accounts = moment(clock.now()), {"subject__range": Kind.ACCOUNT.stored_range}
+    now, of_accounts = history.now(), {"subject__range": Kind.ACCOUNT.stored_range}
     quotas = Quota.objects.filter(ends_at__gt=now, **of_accounts).order_by(F("used").desc())
     lately = Usage.objects.filter(span=Span.HOUR, start__gt=now - timedelta(hours=2), **of_accounts)
     by_calls = lately.values("subject").annotate(total=Sum("units")).order_by("-total")

@@ -7,8 +7,8 @@ from ratelimits.conf import conf
 from ratelimits.engine import clock
 from ratelimits.models import Account, Run
 from ratelimits.models.history import moment
-from ratelimits.reporting.alerts import delivery
 from ratelimits.reporting.alerts import evaluation as alerts
+from ratelimits.reporting.alerts.sending import delivery
 from ratelimits.reporting.billing import closing, telling
 from ratelimits.reporting.usage import carrying, collection, retention
 from ratelimits.reporting.usage.tallies import tallies

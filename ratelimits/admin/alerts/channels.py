@@ -23,9 +23,9 @@ from ratelimits.admin.editing.versions import Conflict
 from ratelimits.models import Alert, AlertChannel, AlertRule, Delivery
 from ratelimits.models.changes import Edit
 from ratelimits.policy.values import HIDDEN
-from ratelimits.reporting.alerts import recipients
 from ratelimits.reporting.alerts.channels import kinds
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.reporting.alerts.sending import recipients
+from ratelimits.reporting.alerts.sending.recipients import Recipient
 
 SECRETS = AlertChannel.secret_fields
 _UNSEEN = forms.PasswordInput({"class": "vTextField", "autocomplete": "new-password"})

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from ratelimits.admin.alerts.sending import send_now
 from ratelimits.admin.base import PolicyAdmin
 from ratelimits.models import Delivery
-from ratelimits.reporting.alerts import delivery
+from ratelimits.reporting.alerts.sending import delivery
 
 
 class ActedOn(PolicyAdmin):

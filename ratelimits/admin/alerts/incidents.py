@@ -17,10 +17,10 @@ from ratelimits.admin.alerts.rules import AlertRuleAdmin
 from ratelimits.admin.editing.deleting import Delete
 from ratelimits.admin.insight.access import client_url
 from ratelimits.models import Alert, Delivery
+from ratelimits.models.history import now
 from ratelimits.preview.effect import some_of
 from ratelimits.reporting.alerts import states
-from ratelimits.reporting.alerts.messages import facts
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.reporting.alerts.sending.messages import facts
 
 __all__ = ["AlertAdmin", "AlertChannelAdmin", "AlertRuleAdmin", "DeliveryAdmin"]
 

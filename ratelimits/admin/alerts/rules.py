@@ -13,8 +13,8 @@ from ratelimits.admin.alerts.sending import SendsTests
 from ratelimits.admin.base import PolicyForm
 from ratelimits.conf import conf
 from ratelimits.models import AlertRule
-from ratelimits.reporting.alerts import recipients
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.reporting.alerts.sending import recipients
+from ratelimits.reporting.alerts.sending.recipients import Recipient
 
 Kind = AlertRule.Kind
 

@@ -13,9 +13,9 @@ from django.views.decorators.http import require_POST
 
 from ratelimits.admin.base import PolicyAdmin
 from ratelimits.models import Delivery
-from ratelimits.reporting.alerts import delivery, outbox
-from ratelimits.reporting.alerts.moments import now
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.models.history import now
+from ratelimits.reporting.alerts.sending import delivery, outbox
+from ratelimits.reporting.alerts.sending.recipients import Recipient
 
 _MOST_REPORTED = 10
 _OUTCOMES: dict[str, tuple[Any, int]] = {

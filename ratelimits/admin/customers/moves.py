@@ -9,9 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from ratelimits.admin.editing.actions import Action
-from ratelimits.engine import clock
-from ratelimits.models import Account, Plan
-from ratelimits.models.history import moment
+from ratelimits.models import Account, Plan, history
 from ratelimits.policy.cache import database
 from ratelimits.preview import State
 from ratelimits.preview.effect import some_of
@@ -60,7 +58,7 @@ class Move(Action):
 
     def perform(self) -> None:
         plan = self.cleaned_data["plan"]
-        later = self.rows.filter(next_plan_at__gt=moment(clock.now())).exclude(next_plan=plan)
+        later = self.rows.filter(next_plan_at__gt=history.now()).exclude(next_plan=plan)
         self._scheduled = [f"{a} → {b}" for a, b in later.values_list("name", "next_plan__name")]
         self._moved = move(self.rows, plan)
 

@@ -10,13 +10,11 @@ from django.utils.translation import gettext_lazy as _
 
 from ratelimits.admin.customers.moves import Move
 from ratelimits.admin.editing.actions import Action
-from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.rates import DAY, HOUR, WEEK, InvalidRate, Rate
-from ratelimits.models import Account, Limit, Override
+from ratelimits.models import Account, Limit, Override, history
 from ratelimits.models.changes import Edit
-from ratelimits.models.history import moment
 from ratelimits.policy import audit, callers
 from ratelimits.policy.cache import database
 from ratelimits.policy.limits import EffectiveLimits
@@ -156,7 +154,7 @@ class Raise(ClientAction):
         return {"amount": None if is_share else value, "percent": value if is_share else None}
 
     def perform(self) -> None:
-        data, now = self.cleaned_data, moment(clock.now())
+        data, now = self.cleaned_data, history.now()
         ends = now + timedelta(seconds=data["seconds"])
         same = {"account": self.row, "limit_id": data["limit"], **data["to"]}
         overrides = Override.objects.using(database())

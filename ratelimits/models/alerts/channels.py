@@ -45,7 +45,7 @@ class ByName(models.Manager[M]):
 
 
 class AlertChannel(Checked):
-    """What each kind needs is checked in ratelimits.reporting.alerts.recipients."""
+    """What each kind needs is checked in ratelimits.reporting.alerts.sending.recipients."""
 
     secret_fields = ("url", "secret")
 

@@ -13,7 +13,7 @@ from ratelimits.engine.counters import COST
 from ratelimits.engine.rates import MAX_AMOUNT
 from ratelimits.models.base import Checked
 from ratelimits.models.customers.accounts import Account
-from ratelimits.models.history import moment
+from ratelimits.models.history import now
 from ratelimits.models.policy.endpoints import validate_meter
 from ratelimits.models.writing import writing
 
@@ -23,7 +23,7 @@ MAX_CREDITS = 100  # unspent, of one account: every decision reads them
 class Credits(models.QuerySet["Credit"]):
     def unspent(self) -> Self:
         """Those that have units left, and have not expired."""
-        lasting = models.Q(expires_at=None) | models.Q(expires_at__gt=moment(clock.now()))
+        lasting = models.Q(expires_at=None) | models.Q(expires_at__gt=now())
         return self.filter(lasting, spent__lt=models.F("units"))
 
     def create(self, **fields: Any) -> Any:

@@ -12,10 +12,9 @@ from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.engine import clock
 from ratelimits.models.base import Checked
 from ratelimits.models.changes import acting
-from ratelimits.models.history import moment
+from ratelimits.models.history import now
 from ratelimits.models.policy.plans import Plan
 from ratelimits.models.writing import writing
 from ratelimits.subjects import Kind, Subject
@@ -48,13 +47,13 @@ class Accounts(models.QuerySet["Account"]):
         with writing(self.db):
             self.store_scheduled()
             moving = self.exclude(plan=plan)
-            moving.end_terms(_now())
+            moving.end_terms(now())
             moving_in_bulk.send(Account, accounts=moving, plan=plan)
             return moving.update(plan=plan)
 
     def store_scheduled(self) -> None:
         """Write the changes of plan whose time has come. They apply on time without this."""
-        due = self.filter(next_plan_at__lte=_now())
+        due = self.filter(next_plan_at__lte=now())
         with writing(self.db):
             if due.end_terms():
                 due.update(plan=models.F("next_plan"), next_plan=None, next_plan_at=None)
@@ -76,10 +75,6 @@ class Accounts(models.QuerySet["Account"]):
             for pk, scheduled, plan, day, zone in rows
         )
         return len(PastTerms.objects.using(self.db).bulk_create(past, batch_size=2000))
-
-
-def _now() -> datetime:
-    return moment(clock.now())
 
 
 class Account(Checked):
@@ -144,21 +139,21 @@ class Account(Checked):
                 self.clean()  # so that a new spelling of its time zone is no change
                 names = {self._meta.get_field(name).name for name in saved}.intersection(_TERMS)
                 terms = {name: self.serializable_value(name) for name in names}
-                self.terms_changed = bool(terms and stored.exclude(**terms).end_terms(_now()))
+                self.terms_changed = bool(terms and stored.exclude(**terms).end_terms(now()))
             super().save(*args, **kwargs)
 
     @classmethod
     def from_db(cls, *args: Any, **kwargs: Any) -> Self:
         """A scheduled plan is the account's `plan` from its time on, before any row is written."""
         account = super().from_db(*args, **kwargs)
-        if (at := vars(account).get("next_plan_at")) and at <= _now():
+        if (at := vars(account).get("next_plan_at")) and at <= now():
             account.plan_id = account.next_plan_id or account.plan_id
             account.next_plan = account.next_plan_at = None
         return account
 
     def _follow_schedule(self) -> None:
         """For an instance that was read before the time came. A plan set on it since then wins."""
-        if self.next_plan and self.next_plan_at and self.next_plan_at <= _now():
+        if self.next_plan and self.next_plan_at and self.next_plan_at <= now():
             left = self.past_terms.filter(until=self.next_plan_at).first()
             if left is None or left.plan_id == self.plan_id:
                 self.plan = self.next_plan
@@ -171,7 +166,7 @@ class Account(Checked):
         if at is not None and timezone.is_aware(at) != settings.USE_TZ:
             raise ValueError(f"`at` must {'have a' if settings.USE_TZ else 'have no'} time zone.")
         with acting(by):
-            if at is not None and at > _now():
+            if at is not None and at > now():
                 self.next_plan, self.next_plan_at = plan, at
                 self.save(update_fields=["next_plan", "next_plan_at"])
             else:
@@ -182,10 +177,10 @@ class Account(Checked):
         """Each stretch of this time with one plan, billing day and time zone, in order."""
         row = Account.objects.filter(pk=self.pk)
         calendar = ("billing_day", "time_zone")
-        scheduled, *now = row.values_list("next_plan_at", "plan", "plan__name", *calendar).get()
+        scheduled, *current = row.values_list("next_plan_at", "plan", "plan__name", *calendar).get()
         past = self.past_terms.filter(until__gt=starts_at).order_by("until", "pk")
         stretches = [*past.values_list("until", "plan", "plan_name", *calendar)]
-        stretches.append((scheduled or ends_at, *now))
+        stretches.append((scheduled or ends_at, *current))
         if scheduled:
             stretches.append(
                 (ends_at, *row.values_list("next_plan", "next_plan__name", *calendar)[0])

@@ -14,8 +14,7 @@ from ratelimits.engine.rates import Algorithm
 from ratelimits.models import Alert, AlertRule, APIKey, Plan, Quota, Refusal, Span, Traffic
 from ratelimits.reporting.alerts.events import timestamp
 from ratelimits.reporting.alerts.incidents import Finding
-from ratelimits.reporting.alerts.moments import when
-from ratelimits.reporting.alerts.wording import line
+from ratelimits.reporting.alerts.wording import line, when
 from ratelimits.reporting.usage.batches import OVERLOADED, SHADOW
 from ratelimits.reporting.usage.ledger import counter_of
 from ratelimits.reporting.usage.quotas import with_counters

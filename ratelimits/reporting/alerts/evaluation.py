@@ -4,14 +4,14 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.signals import post_save
-from django.utils import translation
 
-from ratelimits.models import Alert, Change, Delivery, Limit, Quota
-from ratelimits.reporting.alerts import detectors, incidents, moments, outage, outbox, problems
+from ratelimits.models import Alert, Change, Delivery, Limit, Quota, history
+from ratelimits.reporting.alerts import detectors, incidents, outage, problems
+from ratelimits.reporting.alerts.sending import outbox
+from ratelimits.reporting.alerts.wording import site_language
 from ratelimits.reporting.notices import notices
 from ratelimits.subjects import Kind
 
@@ -21,8 +21,8 @@ _PRUNED = 2000  # rows of each table in one run
 
 def evaluate() -> None:
     """Open and resolve alerts, and queue their messages for `delivery.deliver()`."""
-    now = moments.now()
-    with translation.override(settings.LANGUAGE_CODE):
+    now = history.now()
+    with site_language():
         watched = Alert.objects.exclude(kind=Alert.Kind.OUTAGE)
         incidents.follow(detectors.findings(now), watched, now)
     outage.end_if_abandoned()
@@ -58,8 +58,8 @@ def _change_recorded(instance: Change, using: str, raw: bool, **kwargs: Any) -> 
 def _recheck_quotas(touched: Q) -> None:
     alerts = Alert.objects.filter(kind=Alert.Kind.QUOTA, live=True)
     if subjects := set(alerts.filter(touched).values_list("subject", flat=True)):
-        now, watched = moments.now(), alerts.filter(subject__in=subjects)
-        with translation.override(settings.LANGUAGE_CODE):
+        now, watched = history.now(), alerts.filter(subject__in=subjects)
+        with site_language():
             incidents.follow(detectors.quota_findings(now, subjects), watched, now)
 
 

@@ -9,9 +9,7 @@ import logging
 import time
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import DatabaseError, IntegrityError, transaction
-from django.utils import translation
 from django.utils.translation import gettext as _
 
 from ratelimits import runtime
@@ -20,10 +18,11 @@ from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.models import Alert, AlertRule, Delivery
-from ratelimits.models.history import moment
-from ratelimits.reporting.alerts import delivery, incidents, outbox, states
+from ratelimits.models.history import moment, now
+from ratelimits.reporting.alerts import incidents, states
 from ratelimits.reporting.alerts.incidents import Finding
-from ratelimits.reporting.alerts.moments import now, when
+from ratelimits.reporting.alerts.sending import delivery, outbox
+from ratelimits.reporting.alerts.wording import site_language, when
 from ratelimits.reporting.notices import notices
 
 ALERT_AFTER = 2.0  # seconds of outage
@@ -78,7 +77,7 @@ def report(reason: str, seconds: float) -> None:
     if outages.filter(live=True).update(seen_at=now()):
         return
     again = outages.filter(seen_at__gt=now() - _FLAPPING).exists()
-    with translation.override(settings.LANGUAGE_CODE):
+    with site_language():
         finding = Finding(
             AlertRule(kind=Alert.Kind.OUTAGE),  # one topic, whether or not a rule refines it
             _("OUTAGE: the rate limiter has lost Redis again")
@@ -120,7 +119,7 @@ def _end_if_steady(steady: timedelta) -> None:
     alert = live.first()
     if not alert or now() - alert.seen_at < (_STEADY_AFTER_FLAPPING if alert.escalated else steady):
         return
-    with translation.override(settings.LANGUAGE_CODE):
+    with site_language():
         title = _("Recovered: the rate limiter has Redis back")
         details = [*alert.details[:1], [_("Last seen down"), when(alert.seen_at)]]
     row = Alert.objects.filter(pk=alert.pk)

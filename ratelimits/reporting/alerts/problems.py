@@ -8,11 +8,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ratelimits.models import AlertChannel, AlertRule, Delivery
-from ratelimits.reporting.alerts import recipients
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts.channels import kinds
-from ratelimits.reporting.alerts.delivery import UNSENT
 from ratelimits.reporting.alerts.events import Event
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.reporting.alerts.sending import recipients
+from ratelimits.reporting.alerts.sending.delivery import UNSENT
 from ratelimits.reporting.alerts.wording import line
 
 _LATE = timedelta(minutes=5)

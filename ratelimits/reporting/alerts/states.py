@@ -17,8 +17,8 @@ from django.db.models import Case, QuerySet, Value, When
 from django.dispatch import Signal
 
 from ratelimits.models import Alert
-from ratelimits.reporting.alerts import outbox
 from ratelimits.reporting.alerts.events import Event
+from ratelimits.reporting.alerts.sending import outbox
 from ratelimits.reporting.alerts.wording import line
 from ratelimits.signals import alert_opened, alert_resolved
 

@@ -15,9 +15,9 @@ from ratelimits.engine.counters import COST
 from ratelimits.models import Account, AlertChannel, Controls, Credit, Milestone, Run
 from ratelimits.models.history import moment
 from ratelimits.policy.callers import calendar_of
-from ratelimits.reporting.alerts import messages, outbox, recipients
-from ratelimits.reporting.alerts.outbox import Letter
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.reporting.alerts.sending import messages, outbox, recipients
+from ratelimits.reporting.alerts.sending.outbox import Letter
+from ratelimits.reporting.alerts.sending.recipients import Recipient
 from ratelimits.reporting.billing.milestones import Reached, reached
 from ratelimits.reporting.usage.upserts import chunks
 

@@ -6,8 +6,8 @@ from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
 from ratelimits.models import Quota, Refusal, Span
 from ratelimits.models.history import moment
-from ratelimits.reporting.alerts.delivery import deliver
 from ratelimits.reporting.alerts.evaluation import evaluate
+from ratelimits.reporting.alerts.sending.delivery import deliver
 
 
 def minute(ago=0):

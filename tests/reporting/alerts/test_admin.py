@@ -10,7 +10,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from ratelimits.models import Account, Alert, AlertRule, Change, Delivery
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.models.history import now
 from tests.admin.pages import filled, send, told
 from tests.reporting.alerts.history import refuse, run
 from tests.reporting.alerts.receivers import TOKEN

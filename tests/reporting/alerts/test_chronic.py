@@ -8,9 +8,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from ratelimits.models import Account, Alert, AlertRule, Delivery
+from ratelimits.models.history import now
 from ratelimits.reporting import periodic
 from ratelimits.reporting.alerts import states
-from ratelimits.reporting.alerts.moments import now
 from tests.reporting.alerts.history import refuse, run
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
 

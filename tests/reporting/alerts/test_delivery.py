@@ -10,13 +10,13 @@ from django.core import serializers
 from django.db import connection
 
 from ratelimits.models import Account, Alert, AlertRule, Delivery
-from ratelimits.reporting.alerts import outbox, recipients
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts.channels import mail, posting
 from ratelimits.reporting.alerts.channels.slack import Slack
-from ratelimits.reporting.alerts.delivery import deliver
 from ratelimits.reporting.alerts.evaluation import evaluate
-from ratelimits.reporting.alerts.moments import now
 from ratelimits.reporting.alerts.problems import problems
+from ratelimits.reporting.alerts.sending import outbox, recipients
+from ratelimits.reporting.alerts.sending.delivery import deliver
 from tests.reporting.alerts.history import refuse, run
 from tests.reporting.alerts.receivers import TOKEN
 from tests.support.servers import free_port

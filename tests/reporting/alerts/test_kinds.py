@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from ratelimits.models import Alert, AlertRule, APIKey, Delivery, Override, Plan, Quota, Traffic
+from ratelimits.models.history import now
 from ratelimits.reporting import health, periodic
 from ratelimits.reporting.alerts import states
-from ratelimits.reporting.alerts.moments import now
 from tests.admin.insight.pages import support
 from tests.admin.pages import told
 from tests.reporting.alerts.history import minute, refuse, run, spend

@@ -8,8 +8,8 @@ from django.db import OperationalError
 
 from ratelimits.engine.store import store
 from ratelimits.models import Alert, AlertRule
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts import outage, states
-from ratelimits.reporting.alerts.moments import now
 from tests.reporting.alerts.history import run
 from tests.reporting.alerts.receivers import Slack, Smtp, site_settings
 from tests.support.servers import eventually

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from ratelimits.models import Alert, AlertRule, Delivery, Traffic
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts import states
-from ratelimits.reporting.alerts.moments import now
 from ratelimits.signals import alert_opened, alert_resolved
 from tests.reporting.alerts.history import minute, refuse, run
 

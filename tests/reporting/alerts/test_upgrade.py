@@ -4,7 +4,7 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from ratelimits.models import Alert, Delivery
-from ratelimits.reporting.alerts.delivery import deliver
+from ratelimits.reporting.alerts.sending.delivery import deliver
 
 
 def test_a_waiting_email_reaches_each_of_its_addresses(transactional_db, mailoutbox, slack):

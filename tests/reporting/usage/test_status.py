@@ -8,8 +8,8 @@ from django.db import OperationalError
 
 from ratelimits.models import AlertRule, Limit, Plan, Run
 from ratelimits.reporting import health, periodic
-from ratelimits.reporting.alerts import delivery
 from ratelimits.reporting.alerts import evaluation as alerts
+from ratelimits.reporting.alerts.sending import delivery
 from ratelimits.testing import reload_policy
 from tests.support.policy import make_account, statuses
 

@@ -13,9 +13,7 @@ from ratelimits.admin.insight.why.trial import Trial
 from ratelimits.conf import conf
 from ratelimits.core.addresses import UNKNOWN
 from ratelimits.core.foresee import can_tell
-from ratelimits.engine import clock
-from ratelimits.models import Override
-from ratelimits.models.history import moment
+from ratelimits.models import Override, history
 from ratelimits.reporting.usage.reports.times import Times
 from ratelimits.templatetags.ratelimits_waits import wait_in_words
 
@@ -84,7 +82,7 @@ def _endpoint(causes: Causes) -> Iterator[Cause]:
 
 
 def _overrides(causes: Causes) -> Iterator[Cause]:
-    account, now = causes.trial.sender.account, moment(clock.now())
+    account, now = causes.trial.sender.account, history.now()
     if not (account and account.variant and account.variant.overrides):
         return
     running = Override.objects.filter(account=account.id, starts_at__lte=now).lasting_past(now)

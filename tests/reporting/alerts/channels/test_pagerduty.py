@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from ratelimits.models import Alert, Delivery
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts import outage, states
-from ratelimits.reporting.alerts.delivery import deliver, retry
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.reporting.alerts.sending.delivery import deliver, retry
 from tests.reporting.alerts.history import refuse, run
 
 

@@ -1,9 +1,9 @@
 """Microsoft Teams, within its size and its rate."""
 
 from ratelimits.models import Account, Delivery
-from ratelimits.reporting.alerts import outbox, recipients
-from ratelimits.reporting.alerts.delivery import deliver
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.models.history import now
+from ratelimits.reporting.alerts.sending import outbox, recipients
+from ratelimits.reporting.alerts.sending.delivery import deliver
 from tests.reporting.alerts.history import refuse, run
 from tests.reporting.alerts.receivers import TOKEN, Teams
 

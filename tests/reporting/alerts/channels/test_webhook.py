@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 import pytest
 
 from ratelimits.models import Account, Alert, AlertChannel, AlertRule, Change, Delivery, Quota
-from ratelimits.reporting.alerts import outbox, recipients, states
-from ratelimits.reporting.alerts.delivery import deliver
-from ratelimits.reporting.alerts.messages import Message
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.models.history import now
+from ratelimits.reporting.alerts import states
+from ratelimits.reporting.alerts.sending import outbox, recipients
+from ratelimits.reporting.alerts.sending.delivery import deliver
+from ratelimits.reporting.alerts.sending.messages import Message
 from tests.reporting.alerts.history import run, spend
 
 

@@ -10,10 +10,10 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
 from ratelimits.models import AlertChannel, Delivery
-from ratelimits.reporting.alerts import recipients
+from ratelimits.models.history import now
 from ratelimits.reporting.alerts.channels import Channel, Undelivered, kinds
 from ratelimits.reporting.alerts.events import Event
-from ratelimits.reporting.alerts.moments import now
+from ratelimits.reporting.alerts.sending import recipients
 from ratelimits.reporting.alerts.wording import line
 
 logger = logging.getLogger("ratelimits")

@@ -7,16 +7,16 @@ from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, F, Max, Q, QuerySet, prefetch_related_objects
-from django.utils import translation
 
 from ratelimits.models import Account, Alert, AlertChannel, Controls, Delivery
-from ratelimits.reporting.alerts import events, flood, messages, recipients
+from ratelimits.reporting.alerts import events
 from ratelimits.reporting.alerts.events import Event
-from ratelimits.reporting.alerts.messages import Message
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.reporting.alerts.sending import flood, messages, recipients
+from ratelimits.reporting.alerts.sending.messages import Message
+from ratelimits.reporting.alerts.sending.recipients import Recipient
+from ratelimits.reporting.alerts.wording import site_language
 from ratelimits.subjects import Kind, Subject
 
 logger = logging.getLogger("ratelimits")
@@ -92,7 +92,7 @@ def locked(alerts: QuerySet[Alert]) -> Iterator[QuerySet[Alert]]:
 def announce(alerts: QuerySet[Alert], now: datetime) -> None:
     """Queue whatever is yet to be told of these alerts, once, however many processes try."""
     untold = alerts.filter(news__in=News.values)
-    with locked(untold) as mine, translation.override(settings.LANGUAGE_CODE):
+    with locked(untold) as mine, site_language():
         if not (news := list(mine.order_by("pk"))):
             return
         prefetch_related_objects(news, "rule__channels")
@@ -164,7 +164,7 @@ def tell_followers(alerts: Sequence[Alert], event: Event, now: datetime) -> None
     for pk, channel, name in dict.fromkeys(heard):
         if to := following.get((channel, name)):
             steps[to].append((by_pk[pk], event))
-    with translation.override(settings.LANGUAGE_CODE):
+    with site_language():
         queue(_to_followers(steps, now), now)
 
 

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from django.db.models import QuerySet
 
 from ratelimits.models import Alert, Delivery
-from ratelimits.reporting.alerts import events, messages
+from ratelimits.reporting.alerts import events
 from ratelimits.reporting.alerts.channels import kinds
 from ratelimits.reporting.alerts.events import Event
-from ratelimits.reporting.alerts.messages import Message
-from ratelimits.reporting.alerts.recipients import Recipient
+from ratelimits.reporting.alerts.sending import messages
+from ratelimits.reporting.alerts.sending.messages import Message
+from ratelimits.reporting.alerts.sending.recipients import Recipient
 
 _SITE_WIDE = (Alert.Kind.OUTAGE, Alert.Kind.SURGE)  # these always get an incident of their own
 _HOUR = timedelta(hours=1)

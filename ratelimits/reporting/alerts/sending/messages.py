@@ -15,8 +15,7 @@ from ratelimits.conf import conf
 from ratelimits.models import Alert
 from ratelimits.reporting.alerts import events
 from ratelimits.reporting.alerts.events import Event
-from ratelimits.reporting.alerts.moments import when
-from ratelimits.reporting.alerts.wording import line
+from ratelimits.reporting.alerts.wording import line, when
 from ratelimits.reporting.notices import notices
 
 _IN_FULL, _LISTED = 5, 50  # how many of a digest's alerts
