@@ -87,7 +87,7 @@ def _short_term_rates(snapshot: Snapshot) -> Iterator[tuple[Plan, Rate | None]]:
     snapshot = snapshot.at_scale(max(snapshot.controls.scale_percent, 100))
     for plan in snapshot.plans.values():
         yield plan, _shortest(snapshot, plan, None)
-    pending = models.Override.objects.using(database()).lasting_past(timezone.now())
+    pending = models.Override.objects.lasting_past(timezone.now())
     for _, caller in read_accounts(database(), set(pending.values_list("account", flat=True))):
         if caller.account and (variant := caller.account.variant):
             plan_ids = {caller.account.plan_id, caller.account.plan_at(math.inf)}

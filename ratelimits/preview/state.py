@@ -59,10 +59,10 @@ class State:
         using, now = database(), models.history.now()
 
         def rows(model: Any, account: str = "") -> Any:
-            found = model.objects.using(using)
+            found = model.objects.all()
             if account and only_accounts is not None:
                 found = found.filter(**{f"{account}__in": only_accounts})
-            return found.order_by() if account else found.all()
+            return found.order_by() if account else found
 
         def by_id(value: Any, found: Any, *fields: Any) -> dict[int, Any]:
             return {row[0]: value._make(row[1:]) for row in found.values_list("pk", *fields)}

@@ -18,7 +18,6 @@ from ratelimits.conf import conf
 from ratelimits.http import submissions
 from ratelimits.models import APIKey, Submission, tokens
 from ratelimits.models.keys import OVERLAP
-from ratelimits.policy.cache import database
 from ratelimits.policy.values import in_words
 from ratelimits.preview import State
 
@@ -26,7 +25,7 @@ from ratelimits.preview import State
 @sensitive_variables()
 def show_secret(admin: ModelAdmin, request: HttpRequest, secret: str, **context: Any) -> Any:
     """Rendered here and now, so that no later failure can report the template's context."""
-    key = APIKey.objects.using(database()).get(digest=tokens.digest(secret))
+    key = APIKey.objects.get(digest=tokens.digest(secret))
     onward = _home(admin)
     if admin.has_view_or_change_permission(request, key):
         onward = admin.url("apikey_change", key.pk)
@@ -134,6 +133,6 @@ class Revoke(Action):
             self.admin.log_change(self.request, key, str(_("Revoked.")))
 
     def outcome(self) -> str:
-        stored = APIKey.objects.using(database()).in_bulk([key.pk for key in self._keys])
+        stored = APIKey.objects.in_bulk([key.pk for key in self._keys])
         count = sum(bool(key.revoked_at) for key in stored.values())
         return ngettext("%d key was revoked.", "%d keys were revoked.", count) % count

@@ -10,7 +10,6 @@ from django.utils.translation import ngettext
 
 from ratelimits.admin.editing.actions import Action
 from ratelimits.models import Account, Plan, history
-from ratelimits.policy.cache import database
 from ratelimits.preview import State
 from ratelimits.preview.effect import some_of
 
@@ -20,7 +19,7 @@ ONE_BY_ONE = 100  # more accounts than this are moved in bulk, with no `post_sav
 def move(accounts: Any, plan: Plan) -> int:
     """Returns how many more accounts the plan has afterwards."""
     accounts.store_scheduled()
-    on_plan = Account.objects.using(database()).filter(plan=plan)
+    on_plan = Account.objects.filter(plan=plan)
     had, moving = on_plan.count(), accounts.exclude(plan=plan)
     if moving.count() <= ONE_BY_ONE:
         for account in moving:

@@ -17,7 +17,6 @@ from ratelimits.admin.editing.pages import ModelAdmin
 from ratelimits.http import submissions
 from ratelimits.models import Change, Submission
 from ratelimits.policy import audit
-from ratelimits.policy.cache import database
 from ratelimits.preview import State, effects
 from ratelimits.preview.effect import some_of
 
@@ -47,7 +46,7 @@ class Action(forms.Form):
         sent = request.method == "POST" and (ASKED in request.POST or "action" not in request.POST)
         super().__init__(request.POST if sent else None)
         self.admin, self.request, self.row = model_admin, request, row
-        self.rows = rows.using(database()).select_related(None).prefetch_related(None)
+        self.rows = rows.select_related(None).prefetch_related(None)
 
     @classmethod
     def for_list(cls, description: Any) -> Any:

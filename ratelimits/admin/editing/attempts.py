@@ -54,7 +54,7 @@ class Attempt:
 
     def led_to(self, response: HttpResponseBase) -> None:
         self.submission.led_to = response.get("Location", "")
-        self.submission.save(using=database())
+        self.submission.save()
 
 
 @contextmanager

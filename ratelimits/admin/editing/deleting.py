@@ -72,8 +72,8 @@ class Delete(Action):
             self.admin.delete_queryset(self.request, rows)
 
     def outcome(self) -> str:
-        left = self.rows.model._base_manager.using(database())
-        count = len(self._gone) - left.filter(pk__in=[pk for _name, pk in self._gone]).count()
+        left = self.rows.model._base_manager.filter(pk__in=[pk for _name, pk in self._gone])
+        count = len(self._gone) - left.count()
         values = {"count": count, "rows": model_ngettext(self.admin.opts, count)}
         return _("Deleted %(count)d %(rows)s.") % values
 

@@ -21,7 +21,6 @@ from ratelimits.admin.editing.pages import ModelAdmin
 from ratelimits.http import submissions
 from ratelimits.models import Submission
 from ratelimits.policy import audit
-from ratelimits.policy.cache import database
 
 _ATTEMPT, _HELD = "ratelimits_attempt", "ratelimits_held"  # on the request, for Django's hooks
 
@@ -57,7 +56,7 @@ class GuardsForms(ModelAdmin):
     def _check_version(self, request: HttpRequest, object_id: str, view: Any) -> None:
         if (row := self.get_object(request, object_id)) is None:
             return
-        rows = self.model._base_manager.using(database()).filter(pk=row.pk)
+        rows = self.model._base_manager.filter(pk=row.pk)
         list(rows.select_for_update().values_list("pk"))  # the site's own code waits too
         opening = copy.copy(request)
         opening.method, opening.POST = "GET", QueryDict()
@@ -91,7 +90,7 @@ class GuardsForms(ModelAdmin):
     def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
         super().save_related(request, form, formsets, change)
         _attempt(request).check()
-        stored = self.model._base_manager.using(database()).filter(pk=form.instance.pk).first()
+        stored = self.model._base_manager.filter(pk=form.instance.pk).first()
         self.report(request, stored or form.instance)
 
     def message_user(

@@ -16,7 +16,6 @@ from ratelimits.engine.rates import DAY, HOUR, WEEK, InvalidRate, Rate
 from ratelimits.models import Account, Limit, Override, history
 from ratelimits.models.changes import Edit
 from ratelimits.policy import audit, callers
-from ratelimits.policy.cache import database
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.live import policy
 from ratelimits.policy.values import in_words
@@ -157,8 +156,7 @@ class Raise(ClientAction):
         data, now = self.cleaned_data, history.now()
         ends = now + timedelta(seconds=data["seconds"])
         same = {"account": self.row, "limit_id": data["limit"], **data["to"]}
-        overrides = Override.objects.using(database())
-        running = overrides.filter(starts_at__lte=now, ends_at__gt=now, **same).first()
+        running = Override.objects.filter(starts_at__lte=now, ends_at__gt=now, **same).first()
         if running and running.ends_at and running.ends_at >= ends:
             message = _("That raise already runs until %s. Choose a longer time to extend it.")
             raise ValidationError(message % in_words(running.ends_at))
@@ -171,7 +169,7 @@ class Raise(ClientAction):
         override.save()
 
     def outcome(self) -> str:
-        stored = Override.objects.using(database()).get(pk=self._override.pk)
+        stored = Override.objects.get(pk=self._override.pk)
         values = {"name": self.client.name, "to": stored, "end": in_words(stored.ends_at)}
         return _("%(name)s has a raise: %(to)s, until %(end)s.") % values
 

@@ -24,7 +24,6 @@ from ratelimits.admin.policy.overruling import contest
 from ratelimits.admin.policy.retiring import Retire
 from ratelimits.http.site.coverage import coverable, elsewhere
 from ratelimits.models import Endpoint, Limit, Plan
-from ratelimits.policy.cache import database
 from ratelimits.policy.endpoints import Endpoints
 from ratelimits.policy.snapshot import Rows, Snapshot
 from ratelimits.preview.effect import some_of
@@ -159,7 +158,7 @@ class EndpointAdmin(ShowsScopes, PolicyAdmin):
 
 
 def _endpoints() -> Endpoints:
-    return Snapshot(Rows(endpoints=list(Endpoint.objects.using(database())))).endpoints
+    return Snapshot(Rows(endpoints=list(Endpoint.objects.all()))).endpoints
 
 
 def _winners(names: list[str]) -> str:

@@ -10,7 +10,6 @@ from django.utils.translation import ngettext
 from ratelimits.admin.customers.moves import move, told_moved
 from ratelimits.admin.editing.deleting import Delete
 from ratelimits.models import Account, Limit, Override, Plan
-from ratelimits.policy.cache import database
 from ratelimits.preview import State
 from ratelimits.preview.state import limit_changed_by
 
@@ -20,9 +19,9 @@ UNLIMITED = "unlimited"
 class Retire(Delete):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.accounts = Account.objects.using(database()).filter(plan__in=self.doomed)
-        others = Plan.objects.using(database()).exclude(pk__in=[plan.pk for plan in self.doomed])
-        self.bound_for = Account.objects.using(database()).filter(next_plan__in=self.doomed)
+        self.accounts = Account.objects.filter(plan__in=self.doomed)
+        others = Plan.objects.exclude(pk__in=[plan.pk for plan in self.doomed])
+        self.bound_for = Account.objects.filter(next_plan__in=self.doomed)
         if count := (self.accounts | self.bound_for).count():
             label = ngettext("Move %s account to", "Move %s accounts to", count) % f"{count:,}"
             self.fields["plan"] = forms.ModelChoiceField(others, label=label)
@@ -41,7 +40,7 @@ class Retire(Delete):
 
     def roots(self) -> list[Any]:
         """Not the plans themselves, since Django would read every account that protects them."""
-        return list(Limit.objects.using(database()).filter(plan__in=self.doomed))
+        return list(Limit.objects.filter(plan__in=self.doomed))
 
     def obstacles(self) -> list[str]:
         user: Any = self.request.user
@@ -57,8 +56,7 @@ class Retire(Delete):
     def _heirs(self) -> dict[str, Plan]:
         data = getattr(self, "cleaned_data", {})
         chosen = {kind: data.get(kind, UNLIMITED) for kind in Plan.Default.values}
-        plans = Plan.objects.using(database())
-        return {kind: plans.get(pk=pk) for kind, pk in chosen.items() if pk != UNLIMITED}
+        return {kind: Plan.objects.get(pk=pk) for kind, pk in chosen.items() if pk != UNLIMITED}
 
     def expected(self, before: State) -> State:
         after = before
@@ -100,7 +98,7 @@ class Retire(Delete):
                 self.request, told_moved(self._moved, self.cleaned_data["plan"])
             )
         for kind in self.fields.keys() & Plan.Default.values:
-            heir = Plan.objects.using(database()).filter(default_for=kind).first()
+            heir = Plan.objects.filter(default_for=kind).first()
             text = _("%(who)s are now on “%(plan)s”.") if heir else _("%(who)s are now unlimited.")
             values = {"who": Plan.Default(kind).label, "plan": heir}
             self.admin.message_user(self.request, text % values)

@@ -1,14 +1,13 @@
 """The outbox."""
 
 import uuid
-from typing import ClassVar, Self
 
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.models.alerts.incidents import Alert, OnPrimary
+from ratelimits.models.alerts.incidents import Alert
 
 
 class Delivery(models.Model):
@@ -44,8 +43,6 @@ class Delivery(models.Model):
     created_at = models.DateTimeField(_("queued"), default=timezone.now, db_index=True)
     due_at = models.DateTimeField(_("next attempt"), default=timezone.now)
     sent_at = models.DateTimeField(_("sent"), null=True, blank=True, db_index=True)
-
-    objects: ClassVar[OnPrimary[Self]] = OnPrimary()
 
     class Meta:
         verbose_name = _("delivery")

@@ -1,30 +1,17 @@
 """Alerts: each is one incident, from when it is noticed until it is over."""
 
 import uuid
-from typing import Any, TypeVar
 
-from django.db import models, router
+from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.models.alerts.rules import AlertRule, Kind
 
-M = TypeVar("M", bound=models.Model)
-
-
-class OnPrimary(models.Manager[M]):
-    """Never reads a replica: acting on a stale row would send a message twice."""
-
-    def get_queryset(self) -> Any:
-        return super().get_queryset().using(self._db or router.db_for_write(self.model))
-
 
 class AlertQuerySet(models.QuerySet["Alert"]):
     def unresolved(self) -> "AlertQuerySet":
         return self.filter(live=True).exclude(state=Alert.State.RESOLVED)
-
-
-AlertManager = OnPrimary.from_queryset(AlertQuerySet)
 
 
 class Alert(models.Model):
@@ -72,7 +59,7 @@ class Alert(models.Model):
     resolved_at = models.DateTimeField(_("resolved"), null=True, blank=True, db_index=True)
     handled_by = models.CharField(_("handled by"), max_length=150, blank=True)
 
-    objects = AlertManager()
+    objects = AlertQuerySet.as_manager()
 
     class Meta:
         verbose_name = _("alert")

@@ -140,8 +140,7 @@ def _backoff(attempts: int) -> float:
 
 
 def _disable(delivery: Delivery) -> bool:
-    channels = AlertChannel.objects.using(Delivery.objects.db)
-    channel = channels.filter(pk=delivery.destination_id or 0, enabled=True).first()
+    channel = AlertChannel.objects.filter(pk=delivery.destination_id or 0, enabled=True).first()
     if channel:
         channel.enabled = False
         channel.save(update_fields=["enabled"])

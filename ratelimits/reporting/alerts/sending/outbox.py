@@ -50,7 +50,7 @@ def queue(letters: Iterable[Letter], now: datetime) -> QuerySet[Delivery]:
         for row, letter in zip(rows, letters, strict=True)
         for alert in letter.alerts
     ]
-    Link.objects.using(Delivery.objects.db).bulk_create(links, batch_size=5000)
+    Link.objects.bulk_create(links, batch_size=5000)
     return Delivery.objects.filter(pk__in=[row.pk for row in rows])
 
 
@@ -146,10 +146,9 @@ def tell_followers(alerts: Sequence[Alert], event: Event, now: datetime) -> None
 
     They are found by what they were sent, since a rule may have been edited or deleted since.
     """
-    channels = AlertChannel.objects.using(Delivery.objects.db).filter(enabled=True)
     following = {
         (to.destination_id, to.recipients): to
-        for channel in channels
+        for channel in AlertChannel.objects.filter(enabled=True)
         for to in recipients.of_channel(channel)
         if to.follows_alerts
     }

@@ -81,8 +81,7 @@ def locate(delivery: Delivery) -> Destination:
 
 
 def _in_the_admin(delivery: Delivery) -> Destination:
-    channels = AlertChannel.objects.using(Delivery.objects.db)
-    channel = channels.filter(pk=delivery.destination_id or 0).first()
+    channel = AlertChannel.objects.filter(pk=delivery.destination_id or 0).first()
     if channel is None:
         raise Undelivered(_("Its channel has been deleted."), permanent=True)
     if not (channel.enabled or delivery.event == Event.TEST):
