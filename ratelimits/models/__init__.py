@@ -1,9 +1,15 @@
 """Policy, keys, history and alerts, as rows."""
 
 from ratelimits.models import loading  # noqa: F401 (importing connects its receivers)
-from ratelimits.models.alerts import Alert, AlertChannel, AlertRule, Delivery
+from ratelimits.models.alerts.channels import AlertChannel
+from ratelimits.models.alerts.deliveries import Delivery
+from ratelimits.models.alerts.incidents import Alert
+from ratelimits.models.alerts.rules import AlertRule
 from ratelimits.models.applications import OAuthApplication
-from ratelimits.models.billing import Credit, Excess, Milestone, PastWindow, Statement
+from ratelimits.models.billing.credits import Credit
+from ratelimits.models.billing.milestones import Milestone
+from ratelimits.models.billing.statements import Excess, Statement
+from ratelimits.models.billing.windows import PastWindow
 from ratelimits.models.changes import Change, Submission
 from ratelimits.models.customers.accounts import Account, PastTerms
 from ratelimits.models.customers.members import Membership

@@ -50,6 +50,11 @@ class Checked(models.Model):
         return None
 
 
+class ByName(models.Manager[M]):
+    def get_by_natural_key(self, name: str) -> M:
+        return self.get(name=name)
+
+
 class BySlug(models.Manager[M]):
     def get_by_natural_key(self, slug: str) -> M:
         return self.get(slug=slug)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
@@ -11,9 +11,8 @@ from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_variables
 
-from ratelimits.models.base import Checked
+from ratelimits.models.base import ByName, Checked
 
-M = TypeVar("M", bound=models.Model)
 MAX_RECIPIENTS = 50
 MAX_TYPED = 5000
 _NAMED = re.compile(r'(?:"[^"]*" *|(?<![^\s,;])[^\n,;<>@"]*)<([^<>]*)>')  # a name, then <address>
@@ -37,11 +36,6 @@ def read_emails(given: str | Iterable[str]) -> list[str]:
     if len(emails) > MAX_RECIPIENTS:
         raise ValidationError(_("There can be at most 50 addresses."))
     return list(emails.values())
-
-
-class ByName(models.Manager[M]):
-    def get_by_natural_key(self, name: str) -> M:
-        return self.get(name=name)
 
 
 class AlertChannel(Checked):

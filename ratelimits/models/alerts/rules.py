@@ -8,8 +8,8 @@ from django.db import models
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.models.alerts.channels import MAX_TYPED, AlertChannel, ByName, read_emails
-from ratelimits.models.base import Checked
+from ratelimits.models.alerts.channels import MAX_TYPED, AlertChannel, read_emails
+from ratelimits.models.base import ByName, Checked
 from ratelimits.models.policy.plans import Plan
 
 MINUTES_IN_A_YEAR = 525_600

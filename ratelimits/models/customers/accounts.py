@@ -20,7 +20,7 @@ from ratelimits.models.writing import writing
 from ratelimits.subjects import Kind, Subject
 
 if TYPE_CHECKING:
-    from ratelimits.models.billing import Statement
+    from ratelimits.models.billing.statements import Statement
     from ratelimits.reporting.billing.accounts import LimitUsage
 
 _TERMS = ("plan", "billing_day", "time_zone")

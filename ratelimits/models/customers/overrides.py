@@ -1,7 +1,7 @@
 """Changes to one account's limits."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -16,9 +16,6 @@ from ratelimits.models import users
 from ratelimits.models.base import Checked
 from ratelimits.models.customers.accounts import Account
 from ratelimits.models.policy.limits import Limit
-
-if TYPE_CHECKING:
-    pass
 
 
 class Overrides(models.QuerySet["Override"]):

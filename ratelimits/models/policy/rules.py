@@ -3,14 +3,14 @@
 import contextlib
 import ipaddress
 import re
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.models.base import Checked, NetworksField, each_network
+from ratelimits.models.base import ByName, Checked, NetworksField, each_network
 from ratelimits.models.customers.accounts import Account
 
 MAX_USER_AGENTS = 2000
@@ -27,11 +27,6 @@ def _slip_in(networks: str) -> dict[str, object] | None:
             if address.ip != network.network_address and network.prefixlen < _SLIP[address.version]:
                 return {"typed": typed, "network": network}
     return None
-
-
-class RuleManager(models.Manager["Rule"]):
-    def get_by_natural_key(self, name: str) -> "Rule":
-        return self.get(name=name)
 
 
 class Rule(Checked):
@@ -61,7 +56,7 @@ class Rule(Checked):
     )
     reason = models.CharField(_("reason"), max_length=300, blank=True)
 
-    objects: ClassVar[RuleManager] = RuleManager()
+    objects: ClassVar[ByName[Self]] = ByName()
 
     class Meta:
         verbose_name = _("allow or block rule")

@@ -13,7 +13,7 @@ from ratelimits.conf import conf
 from ratelimits.engine import clock
 from ratelimits.engine.counters import COST, REQUESTS
 from ratelimits.models import Account, Excess, MeterUsage, Statement
-from ratelimits.models.billing import Line
+from ratelimits.models.billing.statements import Line
 from ratelimits.models.history import moment
 from ratelimits.reporting.billing.periods import Timeline, timelines
 from ratelimits.reporting.usage import collection, meters
