@@ -2,6 +2,7 @@
 
 import hmac
 
+from django.contrib.auth.decorators import login_not_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_variables
@@ -14,6 +15,7 @@ from ratelimits.reporting.usage.metrics import Collector
 PERMISSION = "ratelimits.view_traffic"
 
 
+@login_not_required
 @exempt
 @never_cache
 def view(request: HttpRequest) -> HttpResponse:
@@ -26,9 +28,6 @@ def view(request: HttpRequest) -> HttpResponse:
         return HttpResponse(f"{missing}\n", "text/plain", status=501)
     encode, content_type = exposition.choose_encoder(request.headers.get("Accept", ""))
     return HttpResponse(encode(Collector()), content_type)
-
-
-view.login_required = False  # type: ignore[attr-defined]  # for LoginRequiredMiddleware
 
 
 @sensitive_variables()

@@ -3,10 +3,12 @@
 from django.apps import apps
 from django.contrib import admin
 
-from ratelimits.admin import bans, insight  # noqa: F401
-from ratelimits.admin.alerts import incidents  # noqa: F401
+from ratelimits.admin import bans  # noqa: F401
+from ratelimits.admin.alerts import channels, deliveries, incidents  # noqa: F401
+from ratelimits.admin.alerts import rules as alert_rules  # noqa: F401
 from ratelimits.admin.billing import credits, statements  # noqa: F401
 from ratelimits.admin.customers import accounts, keys, overrides  # noqa: F401
+from ratelimits.admin.insight import pages  # noqa: F401
 from ratelimits.admin.policy import controls, limits, plans, rules  # noqa: F401
 
 __all__ = ["register"]

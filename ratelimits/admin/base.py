@@ -4,7 +4,7 @@ An edit is never lost and never made twice, shows its harm first, and is recorde
 The parts are in `editing/`.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django import forms
 from django.contrib.admin.utils import unquote
@@ -17,23 +17,8 @@ from ratelimits.admin.editing import theme
 from ratelimits.admin.editing.action_pages import GuardsActions
 from ratelimits.admin.editing.fields import FORM_FIELDS
 from ratelimits.admin.editing.form_pages import GuardsForms
-from ratelimits.admin.editing.pages import ModelAdmin
+from ratelimits.admin.editing.pages import may_view
 from ratelimits.policy import audit
-
-if TYPE_CHECKING:
-    ModelForm = forms.ModelForm[Any]
-else:
-    ModelForm = forms.ModelForm
-
-__all__ = [
-    "ModelAdmin",
-    "ModelForm",
-    "PolicyAdmin",
-    "PolicyForm",
-    "PolicyInline",
-    "ReadOnly",
-    "may_view",
-]
 
 
 class ReadOnly:
@@ -49,7 +34,7 @@ class ReadOnly:
         return False
 
 
-class PolicyForm(ModelForm):
+class PolicyForm(forms.ModelForm):  # type: ignore[type-arg]
     def add_error(self, field: str | None, error: Any) -> None:
         """A model may blame a field that this form does not show."""
         if not hasattr(error, "error_dict"):
@@ -90,8 +75,3 @@ class PolicyAdmin(GuardsForms, GuardsActions):
         if row and self.model in audit.watched() and may_view(request, "change"):
             return redirect(self.url("change_changelist", **audit.lookups_of(row)))
         return super().history_view(request, object_id, extra_context)
-
-
-def may_view(request: HttpRequest, model_name: str) -> bool:
-    user: Any = request.user
-    return any(user.has_perm(f"ratelimits.{verb}_{model_name}") for verb in ("view", "change"))

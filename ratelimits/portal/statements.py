@@ -4,14 +4,13 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
-from django.utils.http import content_disposition_header
 from django.utils.translation import gettext as _
 
 from ratelimits.core.grants.rights import Grant
 from ratelimits.models import Account, Statement
 from ratelimits.portal.pages import page, show
 from ratelimits.reporting.billing.export import as_rows
-from ratelimits.reporting.usage.reports.export import write
+from ratelimits.views.downloads import as_csv
 
 _PER_PAGE = 24
 
@@ -36,11 +35,7 @@ def detail(request: HttpRequest, grant: Grant, pk: int | None = None) -> HttpRes
 def download(request: HttpRequest, grant: Grant, pk: int | None = None) -> HttpResponse:
     statement = _find(grant.account, pk)
     first_day = statement.starts_at.astimezone(timezone.get_current_timezone()).date()
-    disposition = content_disposition_header(True, f"{statement.slug}-{first_day}.csv")
-    answer = HttpResponse(content_type="text/csv; charset=utf-8")
-    answer["Content-Disposition"] = disposition or ""
-    write(as_rows([statement]), answer)
-    return answer
+    return as_csv(f"{statement.slug}-{first_day}", as_rows([statement]))
 
 
 def _find(account: Account, pk: int | None) -> Statement:

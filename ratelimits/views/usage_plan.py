@@ -1,5 +1,6 @@
 """`usage-plan/`: tells the AWS API Gateway authorizer how to meter the key that it presents."""
 
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.debug import sensitive_variables
@@ -14,6 +15,7 @@ from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.policy.callers import Caller
 
 
+@login_not_required
 @exempt
 @never_cache
 def usage_plan(request: HttpRequest) -> JsonResponse:
@@ -25,9 +27,6 @@ def usage_plan(request: HttpRequest) -> JsonResponse:
         return JsonResponse({"account": None, "plan": None, "figures": None})
     figures = allowance_of(snapshot, plan, caller.variant()).figures
     return JsonResponse({"account": caller.account.id, "plan": plan.slug, "figures": figures})
-
-
-usage_plan.login_required = False  # type: ignore[attr-defined]  # for LoginRequiredMiddleware
 
 
 @sensitive_variables()

@@ -6,7 +6,7 @@ from django.contrib import admin
 from django.http import HttpResponse
 from django.urls import include, path, re_path
 
-from ratelimits.admin.insight import peaks
+from ratelimits.admin.policy.evidence import peaks
 from ratelimits.decorators import cost
 from ratelimits.http.site.coverage import coverable
 from ratelimits.models import Change, Endpoint, Limit, Plan

@@ -19,9 +19,6 @@ from ratelimits.reporting.alerts.sending import delivery
 class ActedOn(PolicyAdmin):
     """Rows that are never edited. A row's page has the list's actions as buttons."""
 
-    class Media:
-        css = {"all": ("ratelimits/alerts.css",)}
-
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
@@ -31,9 +28,6 @@ class ActedOn(PolicyAdmin):
     def offered(self, row: Any) -> list[str]:
         """The actions that make sense for the row as it is."""
         raise NotImplementedError
-
-    def page(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        return {}
 
     def log_action(self, request: Any, rows: Iterable[Any], description: object) -> None:
         LogEntry.objects.log_actions(request.user.pk, rows, CHANGE, str(description))
@@ -49,18 +43,14 @@ class ActedOn(PolicyAdmin):
         rows = self.model.objects.filter(pk=row.pk)
         return self.act_once(request, rows, lambda: getattr(self, name)(request, rows))
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        row = context["original"]
+    def page(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         names = self.offered(row) if self.has_change_permission(request, row) else []
-        context["buttons"] = [(name, getattr(self, name).short_description) for name in names]
         deleting = self.delete_action(self, request, self.model.objects.filter(pk=row.pk), row)
-        context["deletable"] = deleting.allowed() and not deleting.obstacles()
-        context["title"] = str(self.opts.verbose_name).capitalize()
-        return super().render_change_form(
-            request, context | self.page(request, row), *args, **kwargs
-        )
+        return {
+            "title": str(self.opts.verbose_name).capitalize(),
+            "buttons": [(name, getattr(self, name).short_description) for name in names],
+            "deletable": deleting.allowed() and not deleting.obstacles(),
+        }
 
 
 @admin.register(Delivery)

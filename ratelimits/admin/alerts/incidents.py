@@ -11,9 +11,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from ratelimits.admin.alerts.channels import AlertChannelAdmin
-from ratelimits.admin.alerts.deliveries import ActedOn, DeliveryAdmin
-from ratelimits.admin.alerts.rules import AlertRuleAdmin
+from ratelimits.admin.alerts.deliveries import ActedOn
 from ratelimits.admin.editing.deleting import Delete
 from ratelimits.admin.insight.access import client_url
 from ratelimits.models import Alert, Delivery
@@ -21,8 +19,6 @@ from ratelimits.models.history import now
 from ratelimits.preview.effect import some_of
 from ratelimits.reporting.alerts import states
 from ratelimits.reporting.alerts.sending.messages import facts
-
-__all__ = ["AlertAdmin", "AlertChannelAdmin", "AlertRuleAdmin", "DeliveryAdmin"]
 
 
 def _handling(name: str, description: Any, step: Callable[..., list[Alert]]) -> Any:
@@ -100,5 +96,5 @@ class AlertAdmin(ActedOn):
 
     def page(self, request: HttpRequest, row: Alert) -> dict[str, Any]:
         request.current_app = self.admin_site.name
-        history_url = client_url(request, row.subject)
-        return {"facts": facts(row), "deliveries": row.deliveries.all(), "history_url": history_url}
+        own = {"facts": facts(row), "deliveries": row.deliveries.all()}
+        return super().page(request, row) | own | {"history_url": client_url(request, row.subject)}

@@ -44,9 +44,6 @@ class SendsTests(PolicyAdmin):
 
     change_form_template = "admin/ratelimits/sends_tests.html"
 
-    class Media:
-        css = {"all": ("ratelimits/alerts.css",)}
-
     def test_recipients(self, row: Any) -> list[Recipient]:
         """Those of a row as it was saved, or with None those of the list's own button."""
         raise NotImplementedError

@@ -15,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from ratelimits.admin.base import PolicyAdmin, ReadOnly
 from ratelimits.models import Statement
 from ratelimits.reporting.billing import export, statements
-from ratelimits.reporting.usage.reports.export import write
+from ratelimits.views.downloads import as_csv
 
 
 class CurrentList(ChangeList):
@@ -55,10 +55,7 @@ class StatementAdmin(ReadOnly, PolicyAdmin):
 
     @admin.action(description=_("Download selected statements as CSV"), permissions=["view"])
     def download(self, request: HttpRequest, rows: QuerySet[Statement]) -> HttpResponse:
-        response = HttpResponse(content_type="text/csv; charset=utf-8")
-        response["Content-Disposition"] = 'attachment; filename="statements.csv"'
-        write(export.as_rows(statements.current(rows)), response)
-        return response
+        return as_csv("statements", export.as_rows(statements.current(rows)))
 
     def download_one(self, request: HttpRequest, pk: int) -> HttpResponse:
         if not self.has_view_permission(request):

@@ -11,12 +11,13 @@ from django.http import HttpRequest
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from ratelimits.admin.base import PolicyAdmin, PolicyForm, PolicyInline, may_view
+from ratelimits.admin.base import PolicyAdmin, PolicyForm, PolicyInline
 from ratelimits.admin.customers.keys import status_of
 from ratelimits.admin.customers.moves import Move
 from ratelimits.admin.customers.overrides import OverrideInline
 from ratelimits.admin.customers.users import PicksUser, UserForm, search_users, username_lookup
 from ratelimits.admin.editing.fields import Suggesting
+from ratelimits.admin.editing.pages import may_view
 from ratelimits.models import Account, APIKey, Membership
 from ratelimits.models.applications import OAuthApplication, provider_is_installed
 
@@ -96,16 +97,14 @@ class AccountAdmin(PolicyAdmin):
     def standing(self, account: Account) -> bool:
         return not account.suspended
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        if account := context["original"]:
-            if may_view(request, "apikey"):
-                keys = account.keys.select_related("user")[:KEYS_SHOWN]
-                context["keys"] = [(key, status_of(key)) for key in keys]
-            if may_view(request, "membership"):
-                context["member_count"] = account.memberships.count()
-        return super().render_change_form(request, context, *args, **kwargs)
+    def page(self, request: HttpRequest, row: Account | None) -> dict[str, Any]:
+        context: dict[str, Any] = {}
+        if row and may_view(request, "apikey"):
+            keys = row.keys.select_related("user")[:KEYS_SHOWN]
+            context["keys"] = [(key, status_of(key)) for key in keys]
+        if row and may_view(request, "membership"):
+            context["member_count"] = row.memberships.count()
+        return context
 
     def get_urls(self) -> Any:
         users = path("users/", self.admin_site.admin_view(search_users), name="ratelimits_users")

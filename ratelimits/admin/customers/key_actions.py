@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 from django.views.decorators.debug import sensitive_variables
 
-from ratelimits.admin.base import ModelAdmin
 from ratelimits.admin.editing.actions import Action
+from ratelimits.admin.editing.pages import ModelAdmin
 from ratelimits.conf import conf
 from ratelimits.http import submissions
 from ratelimits.models import APIKey, Submission, tokens

@@ -25,6 +25,7 @@ from ratelimits.http import submissions
 from ratelimits.models import APIKey, Change, Submission, Usage
 from ratelimits.models.history import Span
 from ratelimits.models.keys import check_may_act_as
+from ratelimits.policy import audit
 
 _ROWS_SHOWN = 100
 _USE_SHOWN = timedelta(days=7)
@@ -160,24 +161,19 @@ class APIKeyAdmin(PicksUser, ShowsScopes, PolicyAdmin):
     def response_repeated(self, request: HttpRequest, first: Submission) -> HttpResponse:
         return show_secret_again(self, request) or super().response_repeated(request, first)
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        if key := context["original"]:
-            context |= {
-                "may_rotate": not key.rotated_at
-                and self.has_add_permission(request)
-                and self.has_change_permission(request, key),
-                "may_revoke": not key.revoked_at and self.has_change_permission(request),
-                "trail": Change.objects.filter(
-                    account_id=key.account_id, kind="apikey", object_id=str(key.pk)
-                )[:_ROWS_SHOWN],
-                "use": _use_of(key),
-            }
-        else:
-            context |= {"title": _("Issue an API key"), "show_save_and_continue": False}
-            context["show_save_and_add_another"] = False
-        return super().render_change_form(request, context, *args, **kwargs)
+    def page(self, request: HttpRequest, row: APIKey | None) -> dict[str, Any]:
+        if row is None:
+            only_save = {"show_save_and_continue": False, "show_save_and_add_another": False}
+            return {"title": _("Issue an API key"), **only_save}
+        trail = Change.objects.filter(account_id=row.account_id, **audit.lookups_of(row))
+        return {
+            "may_rotate": not row.rotated_at
+            and self.has_add_permission(request)
+            and self.has_change_permission(request, row),
+            "may_revoke": not row.revoked_at and self.has_change_permission(request),
+            "trail": trail[:_ROWS_SHOWN],
+            "use": _use_of(row),
+        }
 
     def get_urls(self) -> Any:
         view = self.admin_site.admin_view(self.search_view)

@@ -7,19 +7,18 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import PermissionDenied
 from django.db.models import Q
 from django.http import HttpRequest, JsonResponse
-from django.urls import reverse
 
 from ratelimits.admin.base import PolicyForm
+from ratelimits.admin.editing.pages import may, url_on
 
 _PAGE = 20
-_PICKERS = ("add_apikey", "add_membership", "change_membership")
 
 
 class UserSelect(AutocompleteSelect):
     chosen: Any = None  # a user who is loaded already, so that a row costs no query
 
     def get_url(self) -> str:
-        return reverse("admin:ratelimits_users", current_app=self.admin_site.name)
+        return url_on(self.admin_site.name, "users")
 
     def optgroups(self, name: str, value: Any, attrs: Any = None) -> Any:
         if self.chosen is None or value != [str(self.chosen.pk)]:
@@ -51,8 +50,7 @@ def username_lookup() -> str:
 
 def search_users(request: HttpRequest) -> JsonResponse:
     """Answers the admin's autocomplete widget."""
-    staff: Any = request.user
-    if not any(staff.has_perm(f"ratelimits.{permission}") for permission in _PICKERS):
+    if not may(request, "add_apikey", "add_membership", "change_membership"):
         raise PermissionDenied
     model = get_user_model()
     term, page = request.GET.get("term", "").replace("\0", "").strip(), request.GET.get("page", "")

@@ -13,7 +13,7 @@ from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
 from ratelimits.admin.editing.attempts import AGREED, Held, agreement, attempt
-from ratelimits.admin.editing.pages import ModelAdmin
+from ratelimits.admin.editing.pages import ModelAdmin, may
 from ratelimits.http import submissions
 from ratelimits.models import Change, Submission
 from ratelimits.policy import audit
@@ -155,13 +155,8 @@ def changed_meanwhile(request: HttpRequest, rows: QuerySet[Any]) -> list[Change]
     since = request.POST.get(SINCE, "")
     if not since.isdecimal() or len(since) > 18:
         return []
-    user: Any = request.user
-    own = rows.model._meta.model_name
-    return [
-        change
-        for change in audit.about(rows, int(since))
-        if change.kind == own or user.has_perm(f"ratelimits.view_{change.kind}")
-    ]
+    own, changes = rows.model._meta.model_name, audit.about(rows, int(since))
+    return [each for each in changes if each.kind == own or may(request, f"view_{each.kind}")]
 
 
 def told_of(changes: list[Change], with_authors: bool = False) -> str:

@@ -29,6 +29,10 @@ class GuardsForms(ModelAdmin):
     def report(self, request: HttpRequest, row: Any) -> None:
         """Add messages about a row that a form has saved. It has been read again."""
 
+    def page(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """More context for a row's page. `row` is None on the page that adds one."""
+        return {}
+
     def changeform_view(
         self,
         request: HttpRequest,
@@ -115,7 +119,7 @@ class GuardsForms(ModelAdmin):
         held, version = getattr(request, _HELD, {}), request.POST.get(versions.VERSION, "")
         if request.method != "POST" and context["original"]:
             version = json.dumps(versions.version_of(context))
-        context |= held
+        context |= self.page(request, context["original"]) | held
         context["to_retype"] = [  # no page ever holds a password
             field.label
             for field in context["adminform"].form

@@ -1,4 +1,4 @@
-"""Addresses and rendering, which every page of ours needs."""
+"""Permissions, addresses and rendering, which every page of ours needs."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,9 +7,24 @@ from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.utils.html import format_html
-from django.utils.http import urlencode
 
 from ratelimits.admin.editing import theme
+
+
+def may(request: HttpRequest, *permissions: str) -> bool:
+    """Whether the user has any of these permissions of this app."""
+    user: Any = request.user
+    return any(user.has_perm(f"ratelimits.{permission}") for permission in permissions)
+
+
+def may_view(request: HttpRequest, model_name: str) -> bool:
+    return may(request, f"view_{model_name}", f"change_{model_name}")
+
+
+def url_on(site: str | None, page: str, *args: object, **query: object) -> str:
+    """The address of one of this app's pages, such as "apikey_changelist", on an admin site."""
+    given = {name: str(value) for name, value in query.items()}
+    return reverse(f"admin:ratelimits_{page}", args=args, current_app=site, query=given)
 
 
 class ModelAdmin(theme.ModelAdmin):
@@ -33,9 +48,7 @@ class ModelAdmin(theme.ModelAdmin):
         return TemplateResponse(request, f"admin/ratelimits/{template}.html", context)
 
     def url(self, page: str, *args: object, **query: object) -> str:
-        """The address of one of this app's admin pages, such as "apikey_changelist"."""
-        url = reverse(f"admin:ratelimits_{page}", args=args, current_app=self.admin_site.name)
-        return f"{url}?{urlencode({k: str(v) for k, v in query.items()})}" if query else url
+        return url_on(self.admin_site.name, page, *args, **query)
 
     def link(self, text: object, page: str, *args: object, **query: object) -> str:
         return format_html('<a href="{}">{}</a>', self.url(page, *args, **query), text)

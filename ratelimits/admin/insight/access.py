@@ -1,19 +1,11 @@
 """Who may see and do what on these pages."""
 
-from typing import Any
-
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest
-from django.urls import reverse
 
-from ratelimits.admin.base import may_view
+from ratelimits.admin.editing.pages import may, may_view, url_on
 from ratelimits.reporting.usage.reports.clients import Client, is_subject
 from ratelimits.subjects import Kind
-
-
-def may(request: HttpRequest, permission: str) -> bool:
-    user: Any = request.user
-    return bool(user.has_perm(f"ratelimits.{permission}"))
 
 
 def may_open(request: HttpRequest, subject: str) -> bool:
@@ -35,4 +27,4 @@ def client_url(request: HttpRequest, subject: str) -> str:
     """Empty if the subject has no page, or none for this user."""
     if not (is_subject(subject) and may_open(request, subject)):
         return ""
-    return reverse("admin:ratelimits_client", args=[subject], current_app=request.current_app)
+    return url_on(request.current_app, "client", subject)

@@ -1,5 +1,6 @@
 """What support can do for a client: reset the budget, grant a temporary raise, change plan."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from ratelimits.admin.customers.moves import Move
 from ratelimits.admin.editing.actions import Action
+from ratelimits.admin.editing.pages import may
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.rates import DAY, HOUR, WEEK, InvalidRate, Rate
@@ -201,3 +203,9 @@ class ChangePlan(ClientAction, Move):
 
 
 ACTIONS: dict[str, type[ClientAction]] = {"reset": Reset, "raise": Raise, "plan": ChangePlan}
+
+
+def offered(request: HttpRequest, client: Client, names: Iterable[str] = ACTIONS) -> dict[str, str]:
+    """The titles of those that this user may take on the client, by name."""
+    permitted = (name for name in names if may(request, ACTIONS[name].needs))
+    return {name: ACTIONS[name].title for name in permitted if ACTIONS[name].applies(client)}

@@ -5,8 +5,8 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from ratelimits.admin.base import may_view
-from ratelimits.admin.insight.access import client_url, may
+from ratelimits.admin.editing.pages import may, may_view
+from ratelimits.admin.insight.access import client_url
 from ratelimits.models import Alert, Controls
 from ratelimits.reporting import health
 from ratelimits.reporting.usage.reports import charts, series

@@ -12,17 +12,18 @@ from django.utils.text import slugify
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_post_parameters, sensitive_variables
 
-from ratelimits.admin.base import ModelAdmin, ReadOnly
+from ratelimits.admin.base import ReadOnly
 from ratelimits.admin.customers.key_search import key_in
+from ratelimits.admin.editing.pages import ModelAdmin, may
 from ratelimits.admin.insight import dashboard, lookup, support
-from ratelimits.admin.insight.access import client_url, may, may_open, open_client
+from ratelimits.admin.insight.access import client_url, may_open, open_client
 from ratelimits.admin.insight.actions import ACTIONS
 from ratelimits.models import Traffic
 from ratelimits.reporting.usage.reports import export
-from ratelimits.reporting.usage.reports.clients import Client
 from ratelimits.reporting.usage.reports.names import names
 from ratelimits.reporting.usage.reports.times import PERIODS, period_of
 from ratelimits.subjects import Subject
+from ratelimits.views.downloads import as_csv
 
 _SITE_EXPORTS = {"": export.of_site, "meters": export.meters_of_site, "shadow": export.shadowed}
 
@@ -55,14 +56,12 @@ class DashboardAdmin(ReadOnly, ModelAdmin):
 
     def client(self, request: HttpRequest, subject: str) -> HttpResponse:
         client = open_client(request, subject)
-        context = support.context(request, client) | _offered(request, client)
-        return self._page(request, "client", client.name, context)
+        return self._page(request, "client", client.name, support.context(request, client))
 
     def meters(self, request: HttpRequest, subject: str) -> HttpResponse:
         """The part of the support page that refreshes itself."""
         client = open_client(request, subject)
-        context = support.right_now(request, client) | _offered(request, client)
-        return self._page(request, "now", "", context)
+        return self._page(request, "now", "", support.right_now(request, client))
 
     def act(self, request: HttpRequest, name: str, subject: str) -> HttpResponse:
         action = ACTIONS[name]
@@ -123,18 +122,5 @@ class DashboardAdmin(ReadOnly, ModelAdmin):
         return self.render(request, f"insight/{name}", title, shared | context)
 
 
-def _offered(request: HttpRequest, client: Client) -> dict[str, Any]:
-    actions = {
-        name: action.title
-        for name, action in ACTIONS.items()
-        if action.applies(client) and may(request, action.needs)
-    }
-    return {"client": client, "actions": actions}
-
-
 def _csv(name: str, rows: export.Rows) -> HttpResponse:
-    response = HttpResponse(content_type="text/csv; charset=utf-8")
-    file_name = slugify(f"usage {name}".replace(".", " ").replace(":", " "))[:80]
-    response["Content-Disposition"] = f'attachment; filename="{file_name}.csv"'
-    export.write(rows, response)
-    return response
+    return as_csv(slugify(f"usage {name}".replace(".", " ").replace(":", " "))[:80], rows)

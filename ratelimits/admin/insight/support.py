@@ -8,7 +8,8 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from ratelimits.admin.base import may_view
+from ratelimits.admin.editing.pages import may_view
+from ratelimits.admin.insight.actions import offered
 from ratelimits.admin.insight.meters import meters
 from ratelimits.admin.insight.times import Moment, asked_of
 from ratelimits.admin.insight.why import past
@@ -47,6 +48,8 @@ def right_now(request: HttpRequest, client: Client) -> dict[str, Any]:
     question = Question(client, request.GET)
     trial = try_out(question) if question.is_valid() and client.caller else None
     return {
+        "client": client,
+        "actions": offered(request, client),
         "question": question,
         "trial": trial,
         "verdict": trial and verdict(request, question, trial),

@@ -38,11 +38,8 @@ class ControlsAdmin(PolicyAdmin):
         """There is one row, so its form stands in for the list."""
         return self.changeform_view(request, "1")
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> Any:
-        context |= {"title": context["subtitle"], "subtitle": None, "show_save_and_continue": False}
-        return super().render_change_form(request, context, *args, **kwargs)
+    def page(self, request: HttpRequest, row: Controls) -> dict[str, Any]:
+        return {"title": str(row), "subtitle": None, "show_save_and_continue": False}
 
 
 class KindFilter(admin.SimpleListFilter):

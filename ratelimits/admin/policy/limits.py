@@ -13,7 +13,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.admin.base import PolicyAdmin, PolicyInline
-from ratelimits.admin.insight import peaks
+from ratelimits.admin.policy.evidence import peaks
 from ratelimits.gateway.limitations import limitations
 from ratelimits.models import Endpoint, Limit
 from ratelimits.preview import State
@@ -133,7 +133,7 @@ class CapInline(LimitInline):
 
 @admin.register(Limit)
 class LimitAdmin(PolicyAdmin):
-    list_display = ("in_words", "on_plan", "on_endpoint", "shadow")
+    list_display = ("__str__", "on_plan", "on_endpoint", "shadow")
     list_filter = ("plan", "shadow", "per", "meter")
     list_select_related = ("plan", "endpoint")
     search_fields = ("rate", "meter", "plan__name", "endpoint__match")
@@ -141,10 +141,6 @@ class LimitAdmin(PolicyAdmin):
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return super().get_queryset(request).filter(key=None)  # a cap is on its key's page
-
-    @admin.display(description=_("limit"))
-    def in_words(self, limit: Limit) -> str:
-        return str(limit)
 
     @admin.display(description=_("plan"), ordering="plan__name")
     def on_plan(self, limit: Limit) -> object:

@@ -9,6 +9,7 @@ from django.utils.translation import ngettext
 
 from ratelimits.admin.customers.moves import move, told_moved
 from ratelimits.admin.editing.deleting import Delete
+from ratelimits.admin.editing.pages import may
 from ratelimits.models import Account, Limit, Override, Plan
 from ratelimits.preview import State
 from ratelimits.preview.state import limit_changed_by
@@ -43,8 +44,7 @@ class Retire(Delete):
         return list(Limit.objects.filter(plan__in=self.doomed))
 
     def obstacles(self) -> list[str]:
-        user: Any = self.request.user
-        if "plan" in self.fields and not user.has_perm("ratelimits.change_account"):
+        if "plan" in self.fields and not may(self.request, "change_account"):
             return [_("It has accounts, and you may not move them.")]
         return super().obstacles()
 

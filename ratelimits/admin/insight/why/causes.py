@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
-from django.utils.http import urlencode
+from django.urls import NoReverseMatch
 from django.utils.translation import gettext as _
 
-from ratelimits.admin.base import may_view
-from ratelimits.admin.insight.access import may
-from ratelimits.admin.insight.actions import ACTIONS
+from ratelimits.admin.editing.pages import may, may_view, url_on
+from ratelimits.admin.insight.actions import offered
 from ratelimits.admin.insight.why.question import Question
 from ratelimits.admin.insight.why.trial import Trial
 from ratelimits.core.access import check_key, check_scopes, rule_for
@@ -50,34 +48,26 @@ class Causes:
             yield from found()
 
     def page(self, text: str, model: str, pk: object) -> list[Link]:
-        """A link to a row's page, if this user may open it on this site."""
-        try:
-            url = self._url(f"{model}_change", pk)
-        except NoReverseMatch:
-            return []
-        return [Link(text, url)] if may_view(self.request, model) else []
+        """A link to a row's page, if this user may open it."""
+        return self._link(text, f"{model}_change", pk) if may_view(self.request, model) else []
 
-    def new(self, text: str, model: str, **initial: str) -> list[Link]:
+    def _new(self, text: str, model: str, **initial: str) -> list[Link]:
         """A link to the form that adds such a row to the account, likewise."""
         account = self.question.client.own_account
-        try:
-            url = self._url(f"{model}_add")
-        except NoReverseMatch:
-            return []
         if not (account and may(self.request, f"add_{model}")):
             return []
-        return [Link(text, f"{url}?{urlencode({'account': str(account.pk), **initial})}")]
-
-    def _url(self, page: str, *args: object) -> str:
-        return reverse(f"admin:ratelimits_{page}", args=args, current_app=self.request.current_app)
+        return self._link(text, f"{model}_add", account=account.pk, **initial)
 
     def _actions(self, *names: str) -> list[Link]:
-        client = self.question.client
-        return [
-            Link(ACTIONS[name].title, self._url("client_action", name, client.subject))
-            for name in names
-            if may(self.request, ACTIONS[name].needs) and ACTIONS[name].applies(client)
-        ]
+        client, site = self.question.client, self.request.current_app
+        titles = offered(self.request, client, names).items()
+        return [Link(text, url_on(site, "client_action", n, client.subject)) for n, text in titles]
+
+    def _link(self, text: str, page: str, *args: object, **query: object) -> list[Link]:
+        try:
+            return [Link(text, url_on(self.request.current_app, page, *args, **query))]
+        except NoReverseMatch:  # this site leaves the page out
+            return []
 
     def _key(self) -> Iterator[Cause]:
         key, address = self.question.key, self.trial.origin.address
@@ -91,7 +81,7 @@ class Causes:
                 why = _("It expired on %s.") % times.full(end)
             else:
                 why = _("Its user, %s, is deactivated.") % key.user
-            edit += self.new(_("Issue a new key"), "apikey")
+            edit += self._new(_("Issue a new key"), "apikey")
             yield Cause(_("The key %s does not work") % key, why, edit)
         elif not key.account.suspended:
             why = _("%s is not in its allowed networks.") % address.text
@@ -185,7 +175,7 @@ class Causes:
             resets = is_own and counter.rate.period and not never
             detail, remedies = "", self._actions("raise", *(["reset"] if resets else []), "plan")
             if counter.is_quota and limit.per == "account":
-                remedies += self.new(_("Grant credits"), "credit", meter=counter.meter)
+                remedies += self._new(_("Grant credits"), "credit", meter=counter.meter)
             remedies += self.page(_("Edit the limit for everyone"), "limit", limit.id)
         if never:
             title = _("A cost of %(cost)s can never fit the limit %(limit)s")

@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
 
-from ratelimits.admin.base import may_view
+from ratelimits.admin.editing.pages import may_view
 from ratelimits.admin.insight.why.causes import Cause, Causes
 from ratelimits.admin.insight.why.question import Question
 from ratelimits.admin.insight.why.trial import Trial
