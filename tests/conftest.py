@@ -1,6 +1,5 @@
 """Each test gets empty counters and a fresh policy, on the run's own Redis if there is one."""
 
-import gc
 import os
 import shutil
 from datetime import UTC, datetime
@@ -57,10 +56,6 @@ SLOWEST = (
     "tests/reporting/",
     "tests/policy/",
 )
-
-
-def pytest_configure():
-    gc.set_threshold(10_000)  # at Python's default, collecting takes a tenth of the run
 
 
 def pytest_report_header():

@@ -1,6 +1,12 @@
 """The site that in-process tests run against. A TEST_…_PORT moves it to that database."""
 
+import atexit
+import gc
 import os
+
+# At Python's defaults, collecting garbage takes a fifth of the time of each short process.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 
 SECRET_KEY = "only-for-tests-and-long-enough-to-sign-a-jwt-with"
 ALLOWED_HOSTS = ["*"]
