@@ -4,9 +4,10 @@ import atexit
 import gc
 import os
 
-# At Python's defaults, collecting garbage takes a fifth of the time of each short process.
-gc.set_threshold(50_000)
-atexit.register(gc.freeze)
+# Collecting garbage takes a third of a short process's time. Benchmarks keep Python's defaults.
+if "PYTEST_VERSION" in os.environ:
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 SECRET_KEY = "only-for-tests-and-long-enough-to-sign-a-jwt-with"
 ALLOWED_HOSTS = ["*"]
