@@ -33,24 +33,18 @@ class APIKeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
         }
 
 
-class _Endpoint(serializers.Serializer[Any]):
+class RateLimitEndpoint(serializers.Serializer[Any]):
     match = serializers.CharField()
     method = serializers.CharField(allow_null=True)
     paths = serializers.ListField(child=serializers.CharField())
 
-    class Meta:
-        ref_name = "RateLimitEndpoint"
 
-
-class _Override(serializers.Serializer[Any]):
+class RateLimitOverride(serializers.Serializer[Any]):
     plan_amount = serializers.IntegerField()
     ends_at = serializers.DateTimeField(allow_null=True)
 
-    class Meta:
-        ref_name = "RateLimitOverride"
 
-
-class _Limit(serializers.Serializer[Any]):
+class RateLimit(serializers.Serializer[Any]):
     description = serializers.CharField()
     amount = serializers.IntegerField()
     window = serializers.CharField()
@@ -60,36 +54,27 @@ class _Limit(serializers.Serializer[Any]):
     label = serializers.CharField(allow_null=True)  # type: ignore[assignment]
     max_overage = serializers.IntegerField(allow_null=True)
     per = serializers.CharField()
-    endpoint = _Endpoint(allow_null=True)
+    endpoint = RateLimitEndpoint(allow_null=True)
     used = serializers.IntegerField()
     remaining = serializers.IntegerField()
     debt = serializers.IntegerField()
     overage = serializers.IntegerField()
     reset = serializers.IntegerField(allow_null=True)
     reset_at = serializers.DateTimeField(allow_null=True)
-    override = _Override(allow_null=True)
-
-    class Meta:
-        ref_name = "RateLimit"
+    override = RateLimitOverride(allow_null=True)
 
 
-class _Plan(serializers.Serializer[Any]):
+class RateLimitPlan(serializers.Serializer[Any]):
     slug = serializers.CharField()
     name = serializers.CharField()
 
-    class Meta:
-        ref_name = "RateLimitPlan"
 
-
-class _Usage(serializers.Serializer[Any]):
+class RateLimitUsage(serializers.Serializer[Any]):
     counted_as = serializers.CharField(allow_null=True)
-    plan = _Plan(allow_null=True)
-    limits = _Limit(many=True)
+    plan = RateLimitPlan(allow_null=True)
+    limits = RateLimit(many=True)
     credits = serializers.DictField(child=serializers.IntegerField())
     degraded = serializers.BooleanField()
-
-    class Meta:
-        ref_name = "RateLimitUsage"
 
 
 class UsageSchema(OpenApiViewExtension):  # type: ignore[no-untyped-call]
@@ -97,7 +82,7 @@ class UsageSchema(OpenApiViewExtension):  # type: ignore[no-untyped-call]
     match_subclasses = True
 
     def view_replacement(self) -> Any:
-        return _described(self.target, get=extend_schema(responses=_Usage))
+        return _described(self.target, get=extend_schema(responses=RateLimitUsage))
 
 
 class KeysSchema(OpenApiViewExtension):  # type: ignore[no-untyped-call]
