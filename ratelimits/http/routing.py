@@ -67,7 +67,13 @@ def route_of(snapshot: Snapshot, request: HttpRequest, view: Any = None) -> Rout
         scoped = endpoint if endpoint and endpoint.exempt else scoped
         scopes = scoped.scopes if scoped else frozenset()
         route = Route(
-            snapshot, endpoint, options, method=method, name=name, planned=planned, scopes=scopes
+            snapshot,
+            endpoint,
+            options,
+            method=method,
+            name=names[0],
+            planned=planned,
+            scopes=scopes,
         )
     return _remember(known, key, route)
 
