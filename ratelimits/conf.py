@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
@@ -54,12 +54,6 @@ def _optional(pattern: str) -> Callable[[Any], bool]:
     return lambda value: value is None or bool(re.fullmatch(pattern, value))
 
 
-def _proxies(value: Any) -> bool:
-    if type(value) is int:
-        return value >= 0
-    return _list_of(lambda text: ipaddress.ip_network(text.strip(), strict=False))(value)
-
-
 def _captcha(value: Any) -> bool:
     required = {"PROVIDER", "SITE_KEY", "SECRET_KEY"}
     return value is None or (
@@ -76,6 +70,7 @@ def _channels(value: Any) -> bool:
     )
 
 
+_networks = _list_of(lambda text: ipaddress.ip_network(text.strip(), strict=False))
 _BOOLEAN = (lambda value: isinstance(value, bool), "True or False")
 _FUNCTION = (_optional(r"\w+(\.\w+)+"), "the dotted path of a function, or None")
 _URL = (_optional(r"(https?://\S+)?"), "an http(s) URL, or None")
@@ -87,7 +82,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "TIMEOUT": (lambda value: 0 < value <= 30, "seconds, above 0 and at most 30"),
     "ON_OUTAGE": (lambda v: v in ("local", "allow", "refuse"), '"local", "allow" or "refuse"'),
     "TRUSTED_PROXIES": (
-        _proxies,
+        lambda value: value >= 0 if type(value) is int else _networks(value),
         'a list of networks, such as ["10.0.0.0/8"], or a number of hops',
     ),
     "ADDRESS_HEADER": (
@@ -113,10 +108,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "ALERT_EMAILS": (_list_of(lambda text: "@" in text), "a list of email addresses"),
     "ALERT_CHANNELS": (_channels, 'a dict such as {"sms": "myapp.alerts.Sms"}'),
-    "ALERT_PRIVATE_NETWORKS": (
-        _list_of(lambda text: ipaddress.ip_network(text.strip(), strict=False)),
-        'a list of networks, such as ["10.1.2.0/24"]',
-    ),
+    "ALERT_PRIVATE_NETWORKS": (_networks, 'a list of networks, such as ["10.1.2.0/24"]'),
     "SLACK_SECRET_URL": _URL,
     "SITE_URL": _URL,
     "METRICS_TOKEN": (_optional(r"\S*"), "a string with no spaces, or None"),
@@ -133,9 +125,8 @@ def problems() -> Iterator[str]:
     for name, value in given.items():
         if name not in _RULES:
             close = get_close_matches(str(name).upper(), _RULES, n=1)
-            yield f"RATELIMITS has no setting {name!r}." + "".join(
-                f" Did you mean {guess!r}?" for guess in close
-            )
+            guess = f" Did you mean {close[0]!r}?" if close else ""
+            yield f"RATELIMITS has no setting {name!r}.{guess}"
             continue
         valid, expected = _RULES[name]
         try:
@@ -150,8 +141,7 @@ def problems() -> Iterator[str]:
 def conf() -> Settings:
     if found := list(problems()):
         raise ImproperlyConfigured(" ".join(found))
-    given = getattr(settings, "RATELIMITS", {})
-    return Settings(**{f.name: given[f.name] for f in fields(Settings) if f.name in given})
+    return Settings(**getattr(settings, "RATELIMITS", {}))
 
 
 @receiver(setting_changed)

@@ -14,6 +14,7 @@ from ratelimits.http.site.coverage import coverable
 from ratelimits.http.site.stack import OURS, is_a, places
 from ratelimits.http.site.views import has_throttle, options_of
 from ratelimits.models.policy.endpoints import METHODS
+from ratelimits.preview.effect import some_of
 
 _THROTTLE = "ratelimits.drf.classes.PlanThrottle"
 _AUTHENTICATOR = "ratelimits.drf.classes.APIKeyAuthentication"
@@ -25,7 +26,6 @@ _HOMES = {
     _AUTHENTICATOR: "authentication_classes",
     _PERMISSION: "permission_classes",
 }
-_LISTED = 5
 
 
 def enforcement() -> Iterator[checks.CheckMessage]:
@@ -155,6 +155,5 @@ def _operands(classes: Iterable[Any]) -> Iterator[Any]:
 
 
 def _names(urls: list[URL]) -> str:
-    names = list(dict.fromkeys(url.title for url in urls))
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    names = dict.fromkeys(url.title for url in urls)
+    return some_of(names, len(names), most=5, length=200)

@@ -126,10 +126,6 @@ def _change(
 def _save(change: models.Change) -> None:
     change.at = timezone.now()
     change.save(using=database())
-    _announce(change)
-
-
-def _announce(change: models.Change) -> None:
     if (collected := _collected.get()) is not None:
         collected.append(change)
     publish(change)

@@ -52,14 +52,11 @@ class Draft:
     def __call__(self) -> None:
         _discard(weakref.ref(self))
         with schemas.inside(self.schema):  # the transaction may have moved on to another
-            self._announce()
-
-    def _announce(self) -> None:
-        if self.changes[0].at < timezone.now() - _SLACK / 3:
-            ids = [change.pk for change in self.changes]
-            for start in range(0, len(ids), 500):
-                Change.objects.filter(pk__in=ids[start : start + 500]).update(at=timezone.now())
-        listener().announce(self.changes)
+            if self.changes[0].at < timezone.now() - _SLACK / 3:  # or others would overlook them
+                ids = [change.pk for change in self.changes]
+                for start in range(0, len(ids), 500):
+                    Change.objects.filter(pk__in=ids[start : start + 500]).update(at=timezone.now())
+            listener().announce(self.changes)
 
 
 # Not a part of the runtime, since an open transaction outlasts a change of settings.

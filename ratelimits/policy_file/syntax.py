@@ -89,7 +89,8 @@ class _Tree:
                 yield self._node(event, 0)
 
     def _node(self, event: Any, depth: int) -> Node:
-        line, values, characters = event.start_mark.line + 1, self._values, self._characters
+        line, last_line = event.start_mark.line + 1, event.end_mark.line + 1
+        values, characters = self._values, self._characters
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line)
         if event.tag:
@@ -101,7 +102,7 @@ class _Tree:
             is_null = not event.style and event.value in _NULLS
             node = Node(line + (event.style in ("|", ">")), None if is_null else event.value)
             node.is_plain = not event.style
-            node.is_folded = event.style != "|" and event.end_mark.line >= line
+            node.is_folded = event.style != "|" and last_line > line
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node(line, list(self._children(depth)))
         else:
@@ -168,9 +169,6 @@ def repeated(name: str, first: int, line: int) -> Mistake:
 
 
 class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, indentless=False)
 

@@ -1,13 +1,14 @@
 """What a plan would charge for a request that is known only from an access log."""
 
 import functools
+from contextlib import nullcontext
 from dataclasses import replace
 from urllib.parse import unquote
 
 from django.conf import settings
 from django.conf.urls.i18n import is_language_prefix_patterns_used
 from django.http import HttpRequest
-from django.urls import Resolver404, ResolverMatch, get_resolver
+from django.urls import is_valid_path
 from django.utils import translation
 
 from ratelimits.core.routes import Route
@@ -35,9 +36,9 @@ class Pricing:
         self.plan = plan
         self.left_out: set[str] = set()  # limits that a log cannot show the use of
         self._endpoints = {endpoint.id: str(endpoint) for endpoint in self._snapshot.endpoints.all}
-        self._resolver = get_resolver()
+        self._urlconf = settings.ROOT_URLCONF
         self._script_name = (settings.FORCE_SCRIPT_NAME or "").rstrip("/")
-        self._by_language = is_language_prefix_patterns_used(settings.ROOT_URLCONF)[0]
+        self._by_language = is_language_prefix_patterns_used(self._urlconf)[0]
         self._route = functools.lru_cache(_REMEMBERED)(self._find_route)
         self._price = functools.cache(self._work_out)
         self.label = functools.cache(self._label)
@@ -55,17 +56,9 @@ class Pricing:
         if self._by_language:
             language = translation.get_language_from_path(request.path_info)
             request.LANGUAGE_CODE = language or settings.LANGUAGE_CODE
-            with translation.override(request.LANGUAGE_CODE):
-                match = self._resolve(request.path_info)
-        else:
-            match = self._resolve(request.path_info)
+        with translation.override(request.LANGUAGE_CODE) if self._by_language else nullcontext():
+            match = is_valid_path(request.path_info, self._urlconf) or None
         return route_to(self._snapshot, request, match)
-
-    def _resolve(self, path: str) -> ResolverMatch | None:
-        try:
-            return self._resolver.resolve(path)
-        except Resolver404:
-            return None
 
     def _work_out(self, route: Route, failed: bool) -> Price | None:
         if route.free:

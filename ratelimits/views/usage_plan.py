@@ -20,9 +20,8 @@ from ratelimits.policy.callers import Caller
 @never_cache
 def usage_plan(request: HttpRequest) -> JsonResponse:
     """The plan is null for a key that only Django should meter, and for one that is not valid."""
-    policy = live.policy()
-    snapshot, caller = policy.current(), _holder(request)
-    plan = caller and usual_plan(snapshot, policy.rules, caller)
+    snapshot, caller = live.policy().current(), _holder(request)
+    plan = caller and usual_plan(snapshot, snapshot.rules, caller)
     if not (plan and caller and caller.account):
         return JsonResponse({"account": None, "plan": None, "figures": None})
     figures = allowance_of(snapshot, plan, caller.variant()).figures

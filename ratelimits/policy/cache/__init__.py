@@ -22,7 +22,6 @@ from ratelimits.policy.cache.sql import RETRY_AFTER, SQL, SQLUnavailable, databa
 from ratelimits.policy.cache.tables import EMPTY, Tables, read_all, read_edited
 from ratelimits.policy.cache.unmigrated import Unmigrated, read_unmigrated
 from ratelimits.policy.callers import Caller
-from ratelimits.policy.rules import Rules
 from ratelimits.policy.snapshot import Rows, Snapshot
 from ratelimits.subjects import Kind
 
@@ -64,10 +63,6 @@ class Policy:
         self._reload_began = float("-inf")
         self.guesses = Guesses(self.sql)
         self._unmigrated: Unmigrated | None = None  # until `migrate` has run
-
-    @property
-    def rules(self) -> Rules:
-        return self.snapshot.rules
 
     def with_edits(self, edits: Iterable[Edit]) -> "Policy":
         """A copy for a transaction that has not committed these, sharing all that they spare."""
@@ -112,7 +107,9 @@ class Policy:
             self.fresh_until = 0 if self.edited else self.read_until
         except SQLUnavailable:
             if self.snapshot.missing:
-                self._restore()
+                with contextlib.suppress(Unavailable):
+                    if tables := Backup(store()).read():
+                        self._adopt(tables)
             if self.snapshot.missing or self._unmigrated:
                 self._read_unmigrated()
             if self.snapshot.missing and time.monotonic() - self._reload_began < _QUICK:
@@ -121,11 +118,6 @@ class Policy:
         finally:
             self._reloading.release()
         return self.snapshot
-
-    def _restore(self) -> None:
-        with contextlib.suppress(Unavailable):
-            if tables := Backup(store()).read():
-                self._adopt(tables)
 
     def _read_unmigrated(self) -> None:
         if found := read_unmigrated(self.tables):

@@ -7,18 +7,15 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from typing import BinaryIO, NamedTuple
 
 from django.utils.timezone import get_default_timezone
 
 MAX_LINE = 65_536
-_MONTHS = {
-    name: number
-    for number, name in enumerate(re.findall("...", "janfebmaraprmayjunjulaugsepoctnovdec"), 1)
-}
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _COMMON_TIME = re.compile(
-    r"(\d\d?)/(\w{3})/(\d{4}):(\d\d):(\d\d):([0-5]\d|60)(?:\.\d+)? ([+-]\d\d):?(\d\d)", re.ASCII
+    r"(\d\d?)/(\w{3})/(\d{4}):(\d\d:\d\d):([0-5]\d|60)(?:\.\d+)? ([+-].{4,5})"
 )
 _REQUEST = re.compile(r"([A-Z-]{3,20}) (?:https?://[^/\s]+)?(/[^\s?#]*+|\*)\S*+(?: HTTP/[\d.]+)?")
 
@@ -64,7 +61,7 @@ def last_forwarded(header: str, peer: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _unix(time: str) -> int:
-    with contextlib.suppress(KeyError, ValueError, OverflowError, OSError):
+    with contextlib.suppress(ValueError, OverflowError, OSError):
         if 1970 < (moment := _moment(time)).year < 2200:
             return int(moment.timestamp())
     raise Unreadable("not a real date and time")
@@ -72,10 +69,9 @@ def _unix(time: str) -> int:
 
 def _moment(time: str) -> datetime:
     if common := _COMMON_TIME.fullmatch(time):  # not strptime, whose months follow the locale
-        day, month, year, hour, minute, second, hours, minutes = common.groups()
-        zone = timezone(timedelta(hours=int(hours), minutes=int(hours[0] + minutes)))
-        date = int(year), _MONTHS[month.lower()], int(day)
-        return datetime(*date, int(hour), int(minute), tzinfo=zone) + timedelta(0, int(second))
+        day, month, year, minute, second, zone = common.groups()
+        date = f"{year}-{_MONTHS.index(month.lower()) + 1:02}-{day:0>2}"
+        return datetime.fromisoformat(f"{date}T{minute}{zone}") + timedelta(seconds=int(second))
     if re.fullmatch(r"\d{9,}(\.\d+)?", time):  # seconds, or a finer unit after the same ten digits
         return datetime.fromtimestamp(int(time.partition(".")[0][:10]), UTC)
     moment = datetime.fromisoformat(time.replace("/", "-"))
