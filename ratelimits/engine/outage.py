@@ -12,7 +12,7 @@ from ratelimits.engine.backends.local import Local
 from ratelimits.engine.budget import CHARGE, PEEK, RESET, SCRIPT, Budget, Call, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.rates import BUCKETS, Algorithm
+from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
 
 MAX_DEBTS = 100_000
 MAX_ANSWERS = 20_000
@@ -87,6 +87,9 @@ class Record:
 
     def lowered(self, counter: Counter, subject: str) -> None:
         """A refund has reached Redis late, perhaps after the record had allowed for it."""
+
+    def doubt(self, quotas: Sequence[Counted]) -> None:
+        """Redis may have charged these for a call that was not served."""
 
 
 class Shares:
@@ -216,6 +219,16 @@ class Debts:
         for counter in (counter for counter in budget.counters if counter.rate.period):
             units = _units(counter, call.cost) * call.times
             self.owe(counter, subjects[counter.per], int(call.since), units)
+
+    def add_unanswered(self, budget: Budget, subjects: Subjects, call: Call, served: bool) -> None:
+        """Of a call that timed out, and that Redis may charge when it wakes.
+
+        A shorter limit gives that back, since it counts nothing of an outage.
+        """
+        short = budget.only(lambda counter: counter.rate.period < DAY)
+        self.add_refund(short, subjects, Call(CHARGE, call.cost, -1))
+        if not served or call.times > 1:
+            Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
 
     def owe(self, counter: Counter, subject: str, when: int, units: int) -> None:
         key = (counter, subject, when)

@@ -3,8 +3,10 @@
 import functools
 import secrets
 import time
+from asyncio import CancelledError
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote
 
@@ -15,7 +17,14 @@ from ratelimits.conf import conf
 from ratelimits.engine import clock, io
 from ratelimits.engine.backends.local import Local
 from ratelimits.engine.backends.location import Location
-from ratelimits.engine.backends.server import CrossSlot, Server, Unavailable, evalsha, pack
+from ratelimits.engine.backends.server import (
+    CrossSlot,
+    Server,
+    Unavailable,
+    answer_to,
+    evalsha,
+    pack,
+)
 from ratelimits.engine.budget import (
     CHARGE,
     HIT,
@@ -157,6 +166,9 @@ class Store:
             if quotas or not (server.processes or self.shares.processes):
                 await io.blocking(aio, self.shares.open, quotas, server.processes)
             return self._fall_back(failure, budget, subjects, call, on_outage)
+        except CancelledError as gone:
+            await self._take_back(answer_to(gone), budget, subjects, call)
+            raise
         if (shown := decision.counter) and shown.rate.period >= DAY:
             self.shares.note(subjects[shown.per], decision)
         return decision
@@ -164,6 +176,15 @@ class Store:
     async def _catch_up(self, aio: bool, subjects: Subjects) -> None:
         if held := [subject for subject in subjects if Shares.record.holds(subject)]:
             self._may_have_lost = await io.blocking(aio, Shares.record.catch_up, held)
+
+    async def _take_back(self, answer: Any, budget: Budget, subjects: Subjects, call: Call) -> None:
+        """The caller has gone while Redis decided, so its work will never run."""
+        if call.mode not in (HIT, HOLD, LEASE):
+            return
+        if isinstance(answer, bytes) and (paid := budget.read(answer, call.mode)):
+            await self.refund(True, budget, subjects, call.cost, paid, call.token, paid.granted)
+        elif isinstance(answer, Unavailable) and answer.maybe_ran:
+            self._debts.add_unanswered(budget, subjects, call, served=False)
 
     async def _in_parts(
         self,
@@ -177,16 +198,26 @@ class Store:
         """On Cluster each subject has its own slot: one call each, refunded on a refusal."""
         mode, cost, times, since, token = _unleased(call)
         made: list[Decision] = []
-        for part in budget.parts:
-            step = mode if all(made) else PEEK  # still ask, since it may have the longer wait
-            made.append(
-                await self.run(aio, part, subjects, step, cost, times, since, token, on_outage, at)
-            )
+
+        async def give_back() -> None:
+            for part, paid in zip(budget.parts, takewhile(bool, made), strict=False):
+                if mode != PEEK:
+                    await self.refund(aio, part, subjects, cost, paid, token)
+
+        try:
+            for part in budget.parts:
+                step = mode if all(made) else PEEK  # still ask, since it may have the longer wait
+                made.append(
+                    await self.run(
+                        aio, part, subjects, step, cost, times, since, token, on_outage, at
+                    )
+                )
+        except CancelledError:
+            if mode in (HIT, HOLD):
+                await give_back()
+            raise
         if refused := [decision for decision in made if not decision]:
-            for part, paid in zip(budget.parts, made, strict=True):
-                if not paid or mode == PEEK:
-                    break
-                await self.refund(aio, part, subjects, cost, paid, token)
+            await give_back()
             whole = max(refused, key=lambda d: d.retry_after or float("inf"))
             whole.max_wait = min(decision.max_wait for decision in refused)
         else:
@@ -210,7 +241,7 @@ class Store:
         call: Call,
         on_outage: str | None,
     ) -> Decision:
-        call = _unleased(call)
+        sent, call = call, _unleased(call)
         asks, on_outage = call.mode in (HIT, HOLD), on_outage or conf().ON_OUTAGE
         if asks and on_outage != "local":
             allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
@@ -220,7 +251,9 @@ class Store:
             decision, known.degraded = known, True
         else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
             decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
-        if decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
+        if asks and failure.maybe_ran:
+            self._debts.add_unanswered(budget, subjects, sent, served=decision.allowed)
+        elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
             decision.owed = call.times > 0
             if decision.owed:
                 self._debts.add(budget, subjects, call.cost, call.times, decision.at, recorded=True)

@@ -27,7 +27,7 @@ from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.snapshot import Snapshot
 from ratelimits.reporting.notices import notices
-from ratelimits.reporting.usage.batches import Charge
+from ratelimits.reporting.usage.batches import Amounts, Charge, Estimate
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import storable
 from ratelimits.subjects import Kind, Subject
@@ -152,12 +152,17 @@ class Metering(NamedTuple):
             return bool(await store().hit(aio, _ONCE, (Kind.RESERVATION.of(key),), 1, 0, "local"))
 
     def tally(
-        self, amounts: list[tuple[float, int]], key: str, in_redis: bool, owed: bool = False
+        self,
+        amounts: Amounts,
+        key: str = "",
+        in_redis: bool = True,
+        owed: bool = False,
+        estimate: Estimate | None = None,
     ) -> None:
         counted, subject, plan, _ = self.payer
         usage = None if subject is None else (subject, plan, self.meter, self.label)
         if usage or counted:
-            self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed))
+            self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed, estimate))
 
 
 def _warn_of_slip(meter: str, snapshot: Snapshot) -> None:
@@ -177,9 +182,9 @@ async def charge_to(
     if idempotency_key is not None:
         named = ascii((metering.payer.subject, *metering[1:], str(idempotency_key)))
         key = hashlib.sha256(named.encode()).hexdigest()[:32]
-    first = await metering.is_first(aio, key)
-    decision = Decision(True, at=clock.now() * 1000)
+    first, decision = False, Decision(True, at=clock.now() * 1000)
     try:
+        first = await metering.is_first(aio, key)
         decision = await metering.add(aio, units if first else 0)
     finally:  # a client that hangs up meanwhile has still used them
         if units:

@@ -1,9 +1,8 @@
 """Reservations: charging an estimate before the work, and the real figure after it."""
 
-import asyncio
-import contextlib
 import reprlib
 import secrets
+from dataclasses import replace
 from typing import Any, Self
 
 from ratelimits import schemas
@@ -13,12 +12,12 @@ from ratelimits.engine import clock, io
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
-from ratelimits.exceptions import Refused, as_exception
+from ratelimits.exceptions import as_exception
 from ratelimits.http.admissions import django_request, under_way
 from ratelimits.http.meters import Metering, Payer, read_ticket
 from ratelimits.limiter.rates import check_units
 from ratelimits.models import Account
-from ratelimits.reporting.usage.batches import Charge
+from ratelimits.reporting.usage.batches import Amounts, Charge, Estimate, is_recorded
 from ratelimits.reporting.usage.tallies import tallies
 
 
@@ -30,6 +29,7 @@ class Reservation:
 
     def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
+        self._held_by = metering.payer.counted
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -39,7 +39,8 @@ class Reservation:
         self._name, paid = self._name or secrets.token_hex(8), self.decision
         each = [(per, d.at, d.degraded) for per, d in (paid.parts or {0: paid}).items()]
         payer, meter, label = self._metering
-        return payer.dump(paid=[self._units, self._name, each], meter=meter, label=label)
+        held = {"paid": [self._units, self._name, each], "owed": paid.owed}
+        return payer.dump(**held, meter=meter, label=label)
 
     def settle(self, units: int) -> None:
         io.run(self._settle(False, units))
@@ -48,38 +49,52 @@ class Reservation:
         await self._settle(True, units)
 
     async def _settle(self, aio: bool, units: int) -> None:
-        extra = check_units(units) - self._units
+        check_units(units)
         again, self._settled = self._settled, True
-        if again:
-            return
-        first = await self._metering.is_first(aio, self._name)
-        more = Decision(True, at=clock.now() * 1000)
-        try:
-            if first and extra > 0:
-                more = await self._metering.add(aio, extra)
-            elif first:
-                await self._give_back(aio, -extra)
-        finally:  # a client that hangs up meanwhile has still used them
-            self._tally(units, more, first)
-
-    def _tally(self, units: int, more: Decision, in_redis: bool) -> None:
-        """What the estimate covered counts when it was reserved, and the rest at `more`."""
-        covered = min(units, self._units)
-        amounts = [(self.decision.at, covered), (more.at, units - covered)]
-        owed = (self.decision.owed or not covered) and (more.owed or units == covered)
-        self._metering.tally(amounts, self._name, in_redis, owed)
-
-    async def _give_back(self, aio: bool, units: int) -> None:
-        if units and self._metering.payer.counted:
-            with schemas.inside(self._metering.payer.schema):
-                await store().refund(aio, *self._metering.budget(), units, self.decision)
+        if not again:
+            await self._end(aio, units)
 
     async def release(self, aio: bool) -> None:
         """Give the estimate back. A later `settle` then charges its whole figure."""
         if not (self._settled or self._name) and self._units:
-            units, self._units = self._units, 0
-            await self._give_back(aio, units)
-            self._metering.tally([(self.decision.at, 0)], "", True)  # Redis may have lost it
+            await self._end(aio, 0)
+
+    async def _end(self, aio: bool, units: int) -> None:
+        """What the estimate covered counts when it was reserved, and the rest from now."""
+        held, self._units = self._units, 0
+        covered, now = min(units, held), clock.now() * 1000
+        first, owed, told, more = False, False, False, Decision(True, at=now)
+        try:
+            first = await self._metering.is_first(aio, self._name)
+            owed = self.decision.owed and self._redis_is_down()  # else it gets the estimate
+            told = covered == held or (first and await self._give_back(aio, held - units, owed))
+            if first and units > held:
+                more = await self._metering.add(aio, units - held)
+        finally:  # a client that hangs up meanwhile has still used them
+            at = self.decision.at
+            ended = Estimate(self._held_by, at, -held, now if told and not owed else 0, owed)
+            owed = (owed or not covered) and (more.owed or units == covered)
+            self._tally([(at, covered), (more.at, units - covered)], first, owed, ended)
+
+    def _tally(self, amounts: Amounts, in_redis: bool, owed: bool, ended: Estimate) -> None:
+        self._metering.tally(amounts, self._name, in_redis, owed, ended if ended.units else None)
+
+    def _redis_is_down(self) -> bool:
+        with schemas.inside(self._metering.payer.schema):
+            return bool((server := store().server) and server.down_since)
+
+    async def _give_back(self, aio: bool, units: int, owed: bool) -> bool:
+        """Whether Redis has taken them."""
+        if not self._held_by:
+            return True
+        (budget, subjects), paid = self._metering.budget(), self.decision
+        with schemas.inside(self._metering.payer.schema):
+            if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
+                kept = budget.quotas.only(lambda c: is_recorded(subjects[c.per]))
+                rest = budget.only(lambda counter: counter not in kept.counters)
+                await store().refund(aio, rest, subjects, units, paid)
+                budget, paid = kept, Decision(True, at=paid.at)
+            return await store().refund(aio, budget, subjects, units, paid)
 
     def __enter__(self) -> Self:
         return self
@@ -97,11 +112,10 @@ class Reservation:
 class _AlreadyRecorded(Reservation):
     """From a ticket of the first release, whose quotas in SQL hold the estimate too."""
 
-    def _tally(self, units: int, more: Decision, in_redis: bool) -> None:
+    def _tally(self, amounts: Amounts, in_redis: bool, owed: bool, ended: Estimate) -> None:
         if in_redis:
-            super()._tally(units, more, in_redis)
-            estimate = [(self.decision.at, -self._units)]
-            tallies().charges.append(Charge(self._metering.payer.counted, estimate))
+            self._metering.tally(amounts, self._name, in_redis, owed)
+            tallies().charges.append(Charge(ended.counted, [(ended.at, ended.units)]))
 
 
 def reserve(who: Any, units: int, meter: str = COST, label: str | None = "") -> Reservation:
@@ -110,13 +124,7 @@ def reserve(who: Any, units: int, meter: str = COST, label: str | None = "") -> 
 
 
 async def areserve(who: Any, units: int, meter: str = COST, label: str | None = "") -> Reservation:
-    reserving = asyncio.ensure_future(_reserve(True, who, units, meter, label))
-    try:
-        return await asyncio.shield(reserving)
-    except asyncio.CancelledError:  # the client has gone, and Redis may have charged it
-        with contextlib.suppress(Refused):
-            await (await reserving).release(True)
-        raise
+    return await _reserve(True, who, units, meter, label)
 
 
 async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | None) -> Reservation:
@@ -128,7 +136,12 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
         decision = await store().hit(aio, *metering.budget(), units)
     if not decision.allowed:
         raise as_exception(of_decision(decision, units, charged_to=metering.meter))
-    reservation = Reservation(metering, units, decision)
+    reservation, told = (
+        Reservation(metering, units, decision),
+        0 if decision.degraded else decision.at,
+    )
+    if units:
+        metering.tally([], estimate=Estimate(metering.payer.counted, decision.at, units, told))
     if not isinstance(who, str | Account) and (admissions := under_way(django_request(who))):
         admissions.releases.append(reservation.release)
     return reservation
@@ -139,15 +152,18 @@ def settle(ticket: str, units: int) -> None:
     if "paid" not in (held := read_ticket(ticket)):
         raise ValueError(f"{reprlib.repr(ticket)} is not a reservation's ticket.")
     reserved, name, each = held["paid"]
-    parts = {per: Decision(True, at=at, degraded=degraded) for per, at, degraded in each}
-    at = min(part.at for part in parts.values())
-    decision = Decision(True, at=at, parts=parts) if len(parts) > 1 else parts[0]
+    owed = held.get("owed", False)
+    parts = {per: Decision(True, at=at, degraded=lone, owed=owed) for per, at, lone in each}
+    decision = min(parts.values(), key=lambda part: part.at)
+    if len(parts) > 1:
+        decision = replace(decision, degraded=any(p.degraded for p in parts.values()), parts=parts)
     payer = Payer.load(held) if conf().ENABLED else Payer([])  # on the terms that it was held on
     if "meter" in held:
         metering = Metering(payer, held["meter"], held["label"])
+        reservation = Reservation(metering, reserved, decision, name)
         if units > reserved:
-            metering = _on_limits_in_force(metering)
-        Reservation(metering, reserved, decision, name).settle(units)
+            reservation._metering = _on_limits_in_force(metering)
+        reservation.settle(units)
     elif payer.counted:
         metering = Metering(payer, payer.counted[0][0].meter, "")
         _AlreadyRecorded(metering, reserved, decision, name).settle(units)

@@ -15,6 +15,7 @@ from ratelimits.models.customers.accounts import Account, PastTerms
 from ratelimits.models.customers.members import Membership
 from ratelimits.models.customers.overrides import Override
 from ratelimits.models.history import (
+    Hold,
     MeterTotal,
     MeterUsage,
     Quota,
@@ -47,6 +48,7 @@ __all__ = [
     "Delivery",
     "Endpoint",
     "Excess",
+    "Hold",
     "Limit",
     "Membership",
     "MeterTotal",

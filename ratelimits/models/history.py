@@ -202,6 +202,20 @@ class Quota(models.Model):
         default_permissions = ()
 
 
+class Hold(models.Model):
+    """What unsettled reservations of one instant hold of a quota. Times are Unix milliseconds."""
+
+    digest = models.BigIntegerField(unique=True, editable=False)  # of its Quota's, and `at`
+    subject = models.CharField(max_length=100, db_index=True)
+    quota = models.TextField()  # Spent.counter and Spent.beside, as JSON
+    at = models.BigIntegerField()
+    units = models.BigIntegerField(default=0)  # negative if the end has arrived first
+    placed = models.BigIntegerField()  # when Redis was last given it; 0 if it has yet to be
+
+    class Meta:
+        default_permissions = ()
+
+
 class SavedBatch(models.Model):
     """A batch of tallies that is safe in SQL, and has yet to be added to history."""
 
@@ -235,6 +249,7 @@ class Run(models.Model):
     token = models.PositiveBigIntegerField(default=0)  # the last one left in Redis
     evicted = models.PositiveBigIntegerField(db_default=0)  # keys, by Redis's own count
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
+    lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
 
     class Meta:
         default_permissions = ()

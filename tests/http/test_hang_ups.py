@@ -1,15 +1,20 @@
 """Under ASGI, a client that hangs up gets no free work and leaks no slot."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.handlers.asgi import ASGIHandler
 from django.db.models import Sum
 from django.http import HttpResponse
+from django.test import AsyncClient
 from django.urls import path
 
 from ratelimits.engine import io
+from ratelimits.engine.backends.location import Location
+from ratelimits.engine.backends.node import Node
 from ratelimits.engine.slots import keeper
 from ratelimits.engine.store import store
 from ratelimits.models import Endpoint, Span, Traffic
@@ -58,6 +63,28 @@ def test_work_that_ran_is_charged_and_is_no_error(client):
     periodic.run()
     totals = Traffic.objects.filter(span=Span.DAY).aggregate(Sum("allowed"), Sum("errors"))
     assert list(totals.values()) == [2, 0]
+
+
+@pytest.mark.parametrize("per", ["account", "everyone"], ids=["one script", "the second of two"])
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_a_call_that_hangs_up_while_redis_decides_pays_nothing(
+    client, redis_server, monkeypatch, per, in_a_thread
+):
+    monkeypatch.setattr(Location, "needs_thread", lambda location: in_a_thread)
+    make_plan("100/hour", {"rate": "100/day", "per": per}, default_for="anonymous")
+    assert statuses(client, 1, "/plain/") == [200]
+    store().server.sharded, asend, sent = True, Node.asend, []
+
+    def hang_up(node, *command):
+        sent.append(command)
+        if len(sent) == 1 + (per == "everyone"):
+            asyncio.current_task().cancel()  # as Django does
+        return asend(node, *command)
+
+    with monkeypatch.context() as patch, contextlib.suppress(asyncio.CancelledError):
+        patch.setattr(Node, "asend", hang_up)
+        async_to_sync(AsyncClient().get)("/report/")
+    assert sent and client.get("/plain/")["RateLimit-Remaining"] == "98"
 
 
 def test_a_slot_that_redis_was_giving_is_freed(client, monkeypatch):

@@ -78,8 +78,6 @@ class Charge:
     known_to: set[Limit] = field(default_factory=set)  # the limits that must count it
     shortest_quota: float = math.inf  # the period of the shortest in force when it was made
     dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
-    held: bool = False  # an estimate, which history does not have
-    timed_out: int = 0  # an estimate's size, if nobody knows whether Redis has taken it
 
 
 @dataclass(eq=False)
@@ -99,13 +97,11 @@ class Ledger:
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
-    def add(self, now, meter, units, held=False):
+    def add(self, now, meter, units):
         limits = {x for x in self.amounts if x.meter == meter}
         replaced = {x for x, until in self._replaced.items() if x.meter == meter and until > now}
         quota = min((limit.seconds for limit in limits if limit.is_quota), default=math.inf)
-        self.charges.append(
-            charge := Charge(now, meter, units, now, limits | replaced, quota, held=held)
-        )
+        self.charges.append(charge := Charge(now, meter, units, now, limits | replaced, quota))
         for limit in limits | replaced:
             if limit.is_fixed and units:
                 self._windows[limit] = self._window(limit, now)
@@ -137,7 +133,7 @@ class Ledger:
         if units < estimate.units and estimate.at < now:  # a bucket cannot tell what has drained
             for charge in (charge for charge in self.charges if charge.meter == estimate.meter):
                 charge.known_to = {limit for limit in charge.known_to if not limit.is_bucket}
-        estimate.units, estimate.held = units - extra, False
+        estimate.units = units - extra
         if extra:
             self.add(now, estimate.meter, extra)
         return extra
@@ -201,14 +197,13 @@ class Ledger:
         return now < self._unsure_until.get(limit, 0)
 
     def lose_redis(self, now, redis_up):
-        """SQL has the quotas. Shorter limits, and estimates, were only in Redis."""
+        """SQL has the quotas. Shorter limits were only in Redis."""
         self.redis_up = redis_up
         for charge in self.charges:
             charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):
                 charge.latest = now  # and only the level of a bucket
-            kept = {limit for limit in charge.known_to if limit.seconds >= charge.shortest_quota}
-            charge.known_to = set() if charge.held else kept
+            charge.known_to = {x for x in charge.known_to if x.seconds >= charge.shortest_quota}
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
 
     def _window(self, limit, now):
@@ -240,8 +235,7 @@ class Ledger:
         return sum(charge.units for charge in self._counted(limit, now))
 
     def most(self, limit, now):
-        own = [c for c in self.charges if c.meter == limit.meter]
-        made = [(c.latest, c.units if limit.is_quota else max(c.units, c.timed_out)) for c in own]
+        made = [(c.latest, c.units) for c in self.charges if c.meter == limit.meter]
         if limit.is_bucket:
             return _level(made, now, Fraction(min(self._rates(limit)), limit.seconds))
         if not limit.is_fixed:

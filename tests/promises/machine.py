@@ -184,7 +184,7 @@ class Promises(RuleBasedStateMachine):
             self._judge(LIMITED if refused else UNAVAILABLE, {"tokens": tokens})
         else:
             self._judge(SERVED, {"tokens": tokens})
-            estimate = self.ledger.add(self.now, "tokens", tokens, held=True)
+            estimate = self.ledger.add(self.now, "tokens", tokens)
             self.reservations.append((reservation.ticket, estimate))
 
     @precondition(lambda self: self.reservations)
@@ -380,14 +380,10 @@ class Promises(RuleBasedStateMachine):
         self._limits()
         self.site.freeze_redis()
         self.ledger.lose_redis(self.now, redis_up=False)
-        self.quotas_lost = True  # until the site has noticed, SQL lacks the last few seconds
         if during == "charge":
             self.charge(size, retried=False)
         elif during == "reserve":
-            held = len(self.reservations)
             self.reserve(size)
-            for _, estimate in self.reservations[held:]:
-                estimate.timed_out = size
         elif during == "settle" and self.reservations:
             self.settle(size, retried=False)
         elif during in ADAPTERS:

@@ -3,7 +3,9 @@
 import pytest
 
 from ratelimits import limiter, runtime
+from ratelimits.models import Endpoint, Hold
 from ratelimits.reporting import periodic
+from ratelimits.reporting.usage import collection
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS, moment
 from tests.promises.site import LIMITED, RECOVERY, Site
@@ -265,3 +267,112 @@ def test_a_process_that_is_killed_as_redis_is_emptied_loses_only_its_last_second
     site.redis.client.flushall()
     site.wait(RECOVERY)
     assert account.usage()[0].used == account.statement().lines["cost"].used >= 1 + 16 * 4
+
+
+ALGORITHMS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("made", ["before the loss", "before the restore", "in an outage"])
+def test_a_reservation_is_restored_and_can_then_be_settled(site, made, algorithm):
+    account = make_account(make_plan({"rate": "20/month", "algorithm": algorithm}))
+    assert limiter.admit(account, cost=4)
+    site.wait(20)
+    if made == "in an outage":
+        site.back_up_redis()
+        site.stop_redis()
+    elif made == "before the restore":
+        site.redis.client.flushall()
+    reservation = limiter.reserve(account, 7)
+    if made == "in an outage":
+        site.wait(RECOVERY)
+        site.start_redis()
+    elif made == "before the loss":
+        site.redis.client.flushall()
+    site.wait(RECOVERY)
+    assert account.usage()[0].used == 4 + 7
+    reservation.settle(2)
+    assert_left(account, 20 - 4 - 2)
+
+
+def test_a_reservation_that_is_settled_while_it_is_restored_does_not_come_back(site):
+    account = make_account(make_plan("20/month"))
+    reservation = limiter.reserve(account, 7)
+    periodic.run()
+    site.redis.client.flushall()
+    reservation.settle(2)
+    site.clock.advance(0.01)
+    collection.collect()  # as another process does, which has yet to hear of that
+    assert account.usage()[0].used == 7
+    periodic.run()
+    assert_left(account, 18)
+    assert not Hold.objects.exists()
+
+
+def test_an_estimate_comes_back_though_the_process_that_settled_it_in_an_outage_is_gone(site):
+    account = make_account(make_plan("20/month"))
+    reservation = limiter.reserve(account, 7)
+    periodic.run()
+    site.back_up_redis()
+    site.stop_redis()
+    reservation.settle(2)
+    site.restart()
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert_left(account, 18)
+
+
+@pytest.mark.parametrize("comes_back", ["in the outage", "after it"])
+def test_a_quota_counts_what_an_outage_served_under_the_short_limit_that_replaced_it(
+    site, comes_back
+):
+    account = make_account(daily := make_plan("10/day"))
+    assert limiter.admit(account, cost=2)
+    periodic.run()
+    site.back_up_redis()
+    site.stop_redis()
+    account.change_plan(make_plan("10/minute", slug="by-the-minute"))
+    assert limiter.admit(account, cost=5)
+    if comes_back == "after it":
+        site.start_redis()
+        site.wait(RECOVERY)
+    account.change_plan(daily)
+    assert_left(account, 3)
+
+
+def test_a_month_that_is_added_in_an_outage_takes_over_from_the_day_that_stays(site):
+    account = make_account(make_plan("10/day"))
+    site.stop_redis()
+    assert limiter.admit(account, cost=3)
+    account.change_plan(make_plan("10/day", "10/month", slug="both"))
+    site.wait(4 * HOUR)
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert_left(account, 7)
+
+
+@pytest.mark.parametrize("waits_in", [0, 20], ids=["the process", "SQL"])
+def test_a_call_that_times_out_is_held_to_a_quota_that_history_is_behind_on(site, waits_in):
+    account = make_account(make_plan({"rate": "10/month", "algorithm": "sliding_log"}))
+    assert limiter.admit(account)
+    site.wait(20)
+    site.wait(20)
+    assert limiter.admit(account, cost=6)
+    if waits_in:
+        site.wait(waits_in)
+    site.freeze_redis()
+    assert_left(account, 3)
+
+
+@pytest.mark.parametrize("rate", ["10/day", "10/hour"])
+def test_a_call_that_times_out_and_is_refused_is_not_charged_when_redis_wakes(site, rate):
+    account = make_account(make_plan(rate))
+    Endpoint.objects.create(match="strict", on_outage="refuse")
+    assert limiter.admit(account, cost=2)
+    site.wait(20)
+    site.freeze_redis()
+    assert not limiter.admit(account, "strict", cost=5)
+    site.wait(RECOVERY)
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert_left(account, 8)

@@ -11,7 +11,7 @@ import redis
 import redis.asyncio
 
 from ratelimits.engine.backends.location import Location
-from ratelimits.engine.backends.pipe import Pipe
+from ratelimits.engine.backends.pipe import Pipe, Reply
 
 _TRUSTED_FOR = 1.0  # seconds; a connection idle for longer is checked before use
 
@@ -49,9 +49,11 @@ class Node:
         return reply
 
     def asend(self, packed: bytes, replies: int = 1) -> Awaitable[Any]:
-        if self._needs_thread:
-            return asyncio.to_thread(self.send, packed, replies)
         loop = asyncio.get_running_loop()
+        if self._needs_thread:
+            reply, sent = Reply(), loop.run_in_executor(None, self.send, packed, replies)
+            sent.add_done_callback(lambda _: reply.set_result(sent.exception() or sent.result()))
+            return reply.get()
         if loop not in self._pipes:
             untimed = {"socket_timeout": None, "socket_connect_timeout": None}  # the pipe times it
             connection = getattr(redis.asyncio, self._transport)(**self._options | untimed)

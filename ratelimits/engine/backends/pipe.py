@@ -12,12 +12,26 @@ import redis
 _LOOP_GRACE = 0.02
 
 
+class Reply(asyncio.Future[Any]):
+    """A task that is cancelled waits for it first, and finds it as its error's `reply`."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+    async def get(self) -> Any:
+        try:
+            return await self
+        except asyncio.CancelledError as cancelled:
+            vars(cancelled)["reply"] = self.result()
+            raise
+
+
 class Pipe:
     def __init__(self, connection: Any, timeout: float, forget: Callable[[], object]) -> None:
         """`connection` is one of redis.asyncio's. After `forget()`, no new call may come."""
         self._connection, self._timeout, self._forget = connection, timeout, forget
         self._loop = asyncio.get_running_loop()
-        self._waiting: deque[tuple[asyncio.Future[Any], float]] = deque()  # with deadlines
+        self._waiting: deque[tuple[Reply, float]] = deque()  # with deadlines
         self._unsent: list[bytes] = []
         self._connected, self._retired = asyncio.Event(), False
         self._timer: asyncio.TimerHandle | None = None
@@ -29,7 +43,7 @@ class Pipe:
         """The last of the replies, or an error. A caller that is cancelled disturbs no other."""
         alone, deadline = not self._waiting, self._loop.time() + self._timeout
         while replies:
-            replies, reply = replies - 1, self._loop.create_future()
+            replies, reply = replies - 1, Reply(loop=self._loop)
             self._waiting.append((reply, deadline))
         self._timer = self._timer or self._loop.call_at(deadline, self._watch)
         if alone and self._connected.is_set():  # the socket is empty, so this does not wait
@@ -37,7 +51,7 @@ class Pipe:
         else:  # redis-py disconnects when a task is cancelled in a write, so another task writes
             self._unsent.append(packed)
             self._writer = self._writer or self._loop.create_task(self._write())
-        return await reply
+        return await reply.get()
 
     async def _write(self) -> None:
         await self._connected.wait()
@@ -58,8 +72,7 @@ class Pipe:
                     answer = await self._connection.read_response(disconnect_on_error=False)
                 except redis.ResponseError as error:
                     answer = error
-                if not (reply := self._waiting.popleft()[0]).cancelled():
-                    reply.set_result(answer)
+                self._waiting.popleft()[0].set_result(answer)
         except Exception as error:  # a credential_provider may raise anything
             failure.__cause__ = error
         finally:
@@ -83,8 +96,7 @@ class Pipe:
 
     def _fail(self, error: Exception) -> None:
         while self._waiting:
-            if not (reply := self._waiting.popleft()[0]).cancelled():
-                reply.set_result(error)
+            self._waiting.popleft()[0].set_result(error)
         if self._writer:
             self._writer.cancel()
         self.retire()

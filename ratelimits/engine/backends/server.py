@@ -52,6 +52,14 @@ class CrossSlot(Unavailable):
     """Redis turns out to be clustered, so keys with different hash tags need a call each."""
 
 
+def answer_to(cancelled: BaseException) -> Any:
+    """What came of the command that a cancelled task was waiting for: a reply, or Unavailable."""
+    reply = getattr(cancelled, "reply", None)
+    if isinstance(reply, Exception):
+        return Unavailable(str(reply), isinstance(reply, errors.TimeoutError))
+    return reply
+
+
 @functools.cache
 def _sha(source: str) -> bytes:
     return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()

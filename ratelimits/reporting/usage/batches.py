@@ -4,10 +4,11 @@ import functools
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ratelimits.engine.counters import COST, REQUESTS, Counter
+from ratelimits.engine.rates import DAY
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.subjects import OTHERS, Kind
@@ -17,11 +18,18 @@ SERVED = (ALLOWED, HUNG_UP)  # the work ran, and is charged
 MAX_ADDRESSES = 200  # in one batch
 _RECORDED = {Kind.ACCOUNT, Kind.USER, Kind.KEY, Kind.TENANT, Kind.EVERYONE}
 T = TypeVar("T")
+Amounts = Sequence[tuple[float, int]]  # when, in Unix milliseconds, and how many
 
 
 def is_recorded(subject: str) -> bool:
     """Whether SQL keeps its quotas. It keeps no kind of subject that a client can make up."""
     return any(kind.holds(subject) for kind in _RECORDED)
+
+
+def kin(counter: Counter, among: Iterable[Counter]) -> list[Counter]:
+    """The others that count the same traffic, and so can take over from it."""
+    family = (c for c in among if (c.group, c.family) == (counter.group, counter.family))
+    return [c for c in family if c.id != counter.id]
 
 
 class Event(NamedTuple):
@@ -40,15 +48,26 @@ class Event(NamedTuple):
     deciding: float = 0.0  # seconds taken to decide
 
 
+class Estimate(NamedTuple):
+    """A reservation that is made or, with negative units, ended."""
+
+    counted: Sequence[tuple[Counter, str]]  # as in Charge
+    at: float  # when it was made, in Unix milliseconds
+    units: int
+    told: float = 0  # when Redis was told of this, or 0 if it may not have been
+    owed: bool = False  # as in Decision
+
+
 class Charge(NamedTuple):
     """Units that were charged outside a call's own decision. They are final: none comes back."""
 
     counted: Sequence[tuple[Counter, str]]  # each counter that took them, with its subject
-    amounts: Sequence[tuple[float, int]]  # when, in Unix milliseconds, and how many
+    amounts: Amounts
     usage: tuple[str, str, str, str] | None = None  # for history: subject, plan, meter and label
     key: str = ""  # of all the charges with one key, one counts
     in_redis: bool = True  # False if Redis knew the key, and so was not charged
     owed: bool = False  # as in Decision
+    estimate: Estimate | None = None
 
 
 class Tally(NamedTuple):
@@ -69,7 +88,10 @@ class Tally(NamedTuple):
 
 
 class Spent(NamedTuple):
-    """Units that one quota was charged within a minute. The lists run in parallel."""
+    """Units that one quota was charged within a minute. The lists run in parallel.
+
+    In an outage a shorter limit has one too, for any quota that it has replaced.
+    """
 
     plan: str  # may be empty, as may the limit
     limit: str
@@ -79,6 +101,8 @@ class Spent(NamedTuple):
     first: int = 0  # the Unix millisecond of the earliest
     beside: Sequence[int] = ()  # the ids of the other quotas of its family that were charged too
     owed: bool = False  # as in Decision
+    held: bool = False  # it is one subject's Estimate
+    told: int = 0  # as in Estimate
 
 
 class Metered(NamedTuple):
@@ -152,33 +176,31 @@ class _Group:
             self.charged = {}
 
 
-class _Quota(NamedTuple):
-    """As in Spent."""
+def spent_of(counter: Counter, among: Iterable[Counter], plan: str = "", limit: str = "") -> Spent:
+    """With no subjects yet. `among` are the counters that are charged with it."""
+    beside = tuple(c.id for c in kin(counter, among) if c.is_quota)
+    return Spent(plan, limit, _dumped(counter), (), beside=beside)
 
-    plan: str
-    limit: str
-    counter: str
-    beside: tuple[int, ...]
-    owed: bool = False
 
-    @classmethod
-    def of(
-        cls, counter: Counter, among: Iterable[Counter], plan: str = "", limit: str = ""
-    ) -> Self:
-        family = (c for c in among if (c.group, c.family) == (counter.group, counter.family))
-        beside = tuple(c.id for c in family if c.is_quota and c.id != counter.id)
-        return cls(plan, limit, _dumped(counter), beside)
+def _followed(counted: Sequence[tuple[Counter, str]], owed: bool) -> Iterator[tuple[Spent, str]]:
+    """The quotas and, if Redis is owed the charge, the longest limit of a family that has none."""
+    for counter, subject in counted:
+        family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
+        longest = all((c.rate.period, c.id) < (period, counter.id) for c in family)
+        if counter.is_quota or (owed and counter.carries and longest and period < DAY):
+            yield spent_of(counter, family)._replace(owed=owed), subject
 
 
 class _Spending:
     """Units by quota, minute and subject."""
 
     def __init__(self) -> None:
-        self._units: dict[tuple[_Quota, float], dict[str, int]] = defaultdict(dict)
-        self._first: dict[tuple[_Quota, float], float] = {}
+        self._units: dict[tuple[Spent, float], dict[str, int]] = defaultdict(dict)
+        self._first: dict[tuple[Spent, float], float] = {}
+        self._held: list[Spent] = []
 
     def add(
-        self, quota: _Quota, at: float, each: Iterable[tuple[str, int]], exact: bool = False
+        self, quota: Spent, at: float, each: Iterable[tuple[str, int]], exact: bool = False
     ) -> None:
         alike = (quota, at if exact else at // 60_000)
         self._first[alike] = min(self._first.get(alike, at), at)
@@ -190,19 +212,24 @@ class _Spending:
     def add_charge(self, charge: Charge) -> None:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
-        for counter, subject in charge.counted:
-            if counter.is_quota:
-                quota = _Quota.of(counter, (c for c, whose in charge.counted if whose == subject))
-                for at, units in charge.amounts:
-                    self.add(quota._replace(owed=charge.owed), at, [(subject, units)], exact)
+        for quota, subject in _followed(charge.counted, charge.owed):
+            for at, units in charge.amounts:
+                self.add(quota, at, [(subject, units)], exact)
+        if charge.estimate:
+            counted, at, units, told, owed = charge.estimate
+            self._held += [
+                _filled(quota, {subject: units}, at)._replace(owed=owed, held=True, told=int(told))
+                for quota, subject in _followed(counted, owed=False)
+                if is_recorded(subject)
+            ]
 
     def spent(self) -> list[Spent]:
-        firsts = self._first.values()
-        return [
-            Spent(*quota[:3], list(totals), list(totals.values()), int(first), *quota[3:])
-            for ((quota, _), totals), first in zip(self._units.items(), firsts, strict=True)
-            if totals
-        ]
+        each = zip(self._units.items(), self._first.values(), strict=True)
+        return [_filled(q, totals, at) for ((q, _), totals), at in each if totals] + self._held
+
+
+def _filled(quota: Spent, units: Mapping[str, int], first: float) -> Spent:
+    return quota._replace(subjects=list(units), units=list(units.values()), first=int(first))
 
 
 class Sums:
@@ -310,11 +337,11 @@ def _metered(charge: Charge) -> list[Metered]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _quotas(limits: EffectiveLimits) -> list[tuple[Counter, _Quota]]:
+def _quotas(limits: EffectiveLimits) -> list[tuple[Counter, Spent]]:
     """The quotas that a call itself is charged to."""
     counters = [c for c in limits.budget.quotas.counters if c.takes(COST) or c.takes(REQUESTS)]
     plan = limits.plan.slug if limits.plan else ""
-    return [(c, _Quota.of(c, counters, plan, limits.label(c))) for c in counters]
+    return [(c, spent_of(c, counters, plan, limits.label(c))) for c in counters]
 
 
 @functools.lru_cache(maxsize=1024)

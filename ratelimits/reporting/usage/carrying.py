@@ -4,7 +4,6 @@ A month takes over a day's use when it is first charged. With no call that day, 
 """
 
 import contextlib
-import json
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -23,7 +22,7 @@ from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import read_accounts
 from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.live import policy
-from ratelimits.reporting.usage.batches import Spent
+from ratelimits.reporting.usage.batches import Spent, spent_of
 from ratelimits.reporting.usage.ledger import counter_of, place, posting
 from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.upserts import chunks
@@ -79,7 +78,7 @@ def _carry(changed_at: dict[int, datetime]) -> None:
     """Repeating it changes nothing."""
     with Run.lock() as using:
         spent = list(_open_quotas(using, changed_at))
-        posting.post(using, spent, {}, [])
+        posting.post(using, spent, {})
     if spent:
         restore.repair()
 
@@ -103,16 +102,10 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         for counter in (c for c in quotas if place(c, subject) not in places):
             with contextlib.suppress(Unavailable):  # Redis may know of calls that SQL does not yet
                 store().amend(Budget.alone(counter), subject, CHARGE, 0, 0)
-            kin = (c for c in quotas if (c.group, c.family) == (counter.group, counter.family))
-            yield Spent(
-                limits.plan.slug if limits.plan else "",
-                limits.label(counter),
-                json.dumps(counter.dump()),
-                subjects=[subject],
-                units=[0],
-                first=int(changed_at[owners[subject]].timestamp() * 1000),
-                beside=[c.id for c in kin if c is not counter],
-            )
+            plan = limits.plan.slug if limits.plan else ""
+            at = int(changed_at[owners[subject]].timestamp() * 1000)
+            spent = spent_of(counter, quotas, plan, limits.label(counter))
+            yield spent._replace(subjects=[subject], units=[0], first=at)
 
 
 def _owners(accounts: list[int]) -> dict[str, int]:

@@ -89,6 +89,11 @@ def store_saved() -> bool:
     return False
 
 
+def newest_saved(using: str, most: int) -> list[Batch]:
+    rows = SavedBatch.objects.using(using).order_by("-pk").values_list(*Batch._fields)
+    return [Batch(sender, number, bytes(body)) for sender, number, body in rows[:most]]
+
+
 def _saved(using: str, taken: list[int]) -> Iterator[Batch]:
     rows = SavedBatch.objects.using(using).order_by("pk")
     for some in chunks(list(rows.values_list("pk", flat=True)[:_MAX_SAVED])):

@@ -13,7 +13,7 @@ from ratelimits.policy.callers import Caller, Tenant, read_accounts
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage import collection, ledger, rollup
-from ratelimits.reporting.usage.batches import is_recorded
+from ratelimits.reporting.usage.batches import is_recorded, kin
 from ratelimits.reporting.usage.ledger import posting
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
@@ -85,6 +85,6 @@ def reset(counted: Iterable[tuple[Counter, str]]) -> None:
 def _with_family(counter: Counter, subject: str) -> list[Counter]:
     """The quotas to forget with a counter: its family's too, which it could take use back from."""
     dumps = Quota.objects.filter(subject=subject).exclude(digest=None).values_list("counter")
-    stored = (ledger.counter_of(dumped) for (dumped,) in dumps) if counter.carries else ()
-    family = [c for c in stored if (c.group, c.family) == (counter.group, counter.family)]
+    stored = (ledger.counter_of(dumped) for (dumped,) in dumps)
+    family = kin(counter, stored) if counter.carries else []
     return [*family, counter] if counter.is_quota else family

@@ -10,6 +10,7 @@ from ratelimits.engine.store import store
 from ratelimits.models import (
     Change,
     Excess,
+    Hold,
     MeterTotal,
     MeterUsage,
     PastWindow,
@@ -49,6 +50,7 @@ def prune() -> None:
         Excess.objects.filter(start__lt=billable_from).delete()
         Change.objects.filter(kind="ban", at__lt=moment(now) - _BANS_KEPT).delete()
         Receipt.objects.filter(at__lt=moment(now) - _RECEIPTS_KEPT).delete()
+        Hold.objects.filter(at__lt=(now - _RECEIPTS_KEPT.total_seconds()) * 1000).delete()
         MeterTotal.objects.filter(seen_at__lt=moment(now) - _LABELS_KEPT).delete()
         if (server := store().server) and server.down_since:  # batches may come again after it
             Sender.objects.filter(seen_at__lt=moment(now - DAY)).update(seen_at=moment(now))

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from django.db import connections
@@ -26,7 +26,9 @@ from ratelimits.reporting.usage.batches import (
     Tally,
 )
 from ratelimits.reporting.usage.inbox import Batch
+from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.posting import post
+from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.slices import Table
 from ratelimits.reporting.usage.upserts import chunks, storable, upsert
 from ratelimits.subjects import OTHERS, Kind
@@ -55,31 +57,64 @@ class Received:
         return False
 
 
+class Senders:
+    """What one transaction reads and adds."""
+
+    def __init__(self, using: str) -> None:
+        self._using, self._received = using, dict[str, Received]()
+
+    def take(self, batch: Batch) -> bool:
+        """Note a batch, and say whether it is new."""
+        if batch.sender not in self._received:
+            rows = Sender.objects.using(self._using).filter(name=batch.sender)
+            highest, missing = rows.values_list("number", "missing").first() or (0, "")
+            self._received[batch.sender] = Received(highest, json.loads(missing or "[]"))
+        return self._received[batch.sender].take(batch.number)
+
+    def write(self) -> None:
+        now = connections[self._using].ops.adapt_datetimefield_value(moment(clock.now()))
+        rows = [(name, r.highest, json.dumps(r.missing), now) for name, r in self._received.items()]
+        upsert(self._using, Sender, rows, unique=["name"], replace=["number", "missing", "seen_at"])
+
+
 def store_batches(batches: Iterable[Batch]) -> bool:
     """The totals and the batches' numbers are committed together, so a repeat adds nothing.
 
     Every batch that it takes from `batches` is stored. False if it stopped at MAX_ROWS.
     """
-    totals, received = Totals(), dict[str, Received]()
     with Run.lock() as using:
-        senders = Sender.objects.using(using).values_list("number", "missing")
-        for batch in batches:
-            if batch.sender not in received:
-                highest, missing = senders.filter(name=batch.sender).first() or (0, "")
-                received[batch.sender] = Received(highest, json.loads(missing or "[]"))
-            try:
-                if received[batch.sender].take(batch.number):
-                    totals.add(Contents.unpack(batch.body))
-            except ValueError as error:
-                logger.error("A batch of tallies cannot be read, and is skipped: %s", error)
+        totals, senders = Totals(), Senders(using)
+        for batch in filter(senders.take, batches):
+            totals.add(unpack(batch))
             if len(totals) >= MAX_ROWS:
                 break
         finished = len(totals) < MAX_ROWS
         totals.write(using)
-        now = connections[using].ops.adapt_datetimefield_value(moment(clock.now()))
-        rows = [(name, r.highest, json.dumps(r.missing), now) for name, r in received.items()]
-        upsert(using, Sender, rows, unique=["name"], replace=["number", "missing", "seen_at"])
+        senders.write()
     return finished
+
+
+def unpack(batch: Batch) -> Contents:
+    try:
+        return Contents.unpack(batch.body)
+    except ValueError as error:
+        logger.error("A batch of tallies cannot be read, and is skipped: %s", error)
+        return Contents((), (), {})
+
+
+def first_of_each_key(using: str, charges: Sequence[Once]) -> tuple[list[Once], list[Spent]]:
+    """The charges that history is to take, and what Redis has counted of the others."""
+    receipts, held = Receipt.objects.using(using), set[str]()
+    for keys in chunks([once.key for once in charges]):
+        held.update(receipts.filter(key__in=keys).values_list("key", flat=True))
+    new, repeated = [], list[Spent]()
+    for once in sorted(charges, key=lambda once: not once.in_redis):
+        if once.key not in held:
+            held.add(once.key)
+            new.append(once)
+        elif once.in_redis:
+            repeated += once.spent
+    return new, repeated
 
 
 class Totals:
@@ -146,7 +181,9 @@ class Totals:
 
     def write(self, using: str) -> None:
         repeated = self._take_once(using)
-        post(using, self._spent, self._names, repeated)
+        post(using, self._spent, self._names)
+        missed = holds.post(using, [spent for spent in self._spent if spent.held])
+        restore.doubt(using, [*repeated, *missed])
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)
@@ -161,17 +198,10 @@ class Totals:
 
     def _take_once(self, using: str) -> list[Spent]:
         """Add the first charge of each key. Returns what Redis has counted of the others."""
-        receipts, held = Receipt.objects.using(using), set[str]()
-        for keys in chunks([once.key for once in self._once]):
-            held.update(receipts.filter(key__in=keys).values_list("key", flat=True))
-        new, repeated, now = [], list[Spent](), moment(clock.now())
-        for once in sorted(self._once, key=lambda once: not once.in_redis):
-            if once.key not in held:
-                held.add(once.key)
-                new.append(Receipt(key=once.key, at=now))
-                self._spent += once.spent
-                self._add_metered(once.metered)
-            elif once.in_redis:
-                repeated += once.spent
-        receipts.bulk_create(new, batch_size=500)
+        (new, repeated), now = first_of_each_key(using, self._once), moment(clock.now())
+        for once in new:
+            self._spent += once.spent
+            self._add_metered(once.metered)
+        receipts = [Receipt(key=once.key, at=now) for once in new]
+        Receipt.objects.using(using).bulk_create(receipts, batch_size=500)
         return repeated

@@ -53,10 +53,11 @@ class Tallies:
         self, limits: EffectiveLimits, subjects: tuple[str, ...], cost: int, paid: Decision
     ) -> None:
         """Note what a call finally paid to limits that its Event does not name."""
+        if not (paid.owed or limits.budget.quotas.counters):
+            return
         for meter, units in ((COST, cost), (REQUESTS, 1)):
-            quotas = [(c, subjects[c.per]) for c in limits.budget.quotas.counters if c.takes(meter)]
-            if quotas:
-                self.charges.append(Charge(quotas, [(paid.at, units)], owed=paid.owed))
+            if counted := [(c, subjects[c.per]) for c in limits.budget.counters if c.takes(meter)]:
+                self.charges.append(Charge(counted, [(paid.at, units)], owed=paid.owed))
 
     def tick(self) -> None:
         """Send twice a second, and as soon as the process is idle or an outage is over."""

@@ -17,8 +17,8 @@ from django.test import AsyncClient, RequestFactory
 from django.urls import path, reverse
 
 from ratelimits import limiter
-from ratelimits.engine.store import store
-from ratelimits.models import MeterTotal, Quota, Usage
+from ratelimits.engine.backends.node import Node
+from ratelimits.models import Hold, MeterTotal, Quota, Usage
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import meters
 from ratelimits.reporting.usage.tallies import tallies
@@ -257,19 +257,18 @@ class TestAnUnsettledReservation:
             async_to_sync(AsyncClient().get)("/waiting/", headers={"X-API-Key": client.secret})
         assert left(client.account) == 1000
 
-    def test_comes_back_when_the_client_hangs_up_before_redis_has_answered(self, customer):
-        account, hit = customer(TOKENS).account, store().hit
+    def test_comes_back_when_the_client_hangs_up_before_redis_has_answered(
+        self, customer, redis_server
+    ):
+        account, send = customer(TOKENS).account, Node.asend
+
+        def hang_up(node, command, replies):
+            asyncio.current_task().cancel()
+            return send(node, command, replies)
 
         async def view():
-            task = asyncio.current_task()
-
-            async def hang_up(*arguments):
-                decision = await hit(*arguments)
-                task.cancel()
-                await asyncio.sleep(0)
-                return decision
-
-            with mock.patch.object(store(), "hit", hang_up), pytest.raises(asyncio.CancelledError):
+            await limiter.acharge(account, 0, meter="tokens")
+            with mock.patch.object(Node, "asend", hang_up), pytest.raises(asyncio.CancelledError):
                 await limiter.areserve(account, 400, meter="tokens")
 
         async_to_sync(view)()
@@ -303,6 +302,7 @@ def test_a_reservation_of_the_first_release_is_in_its_quota_already(redis_server
     ticket = json.loads(limiter.reserve(account, 300, meter="tokens").ticket)
     periodic.run()
     Quota.objects.update(spent="")  # which leaves the bare total of 400
+    Hold.objects.all().delete()
     limiter.settle(json.dumps({"on": ticket["on"], "paid": ticket["paid"]}), 50)
     cache.clear()
     assert (used()[""], left(account)) == (150, 850)

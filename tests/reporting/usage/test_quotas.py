@@ -442,7 +442,7 @@ class TestWhileRedisIsDown:
     def test_a_share_ends_once_others_have_spent_the_quota(self, client, own_redis):
         spend(client, 4)
         own_redis.kill()
-        assert statuses(client, 1) == [200]
+        spend(client, 1)
         Quota.objects.update(spent="", used=38)
         store()._tick()
         assert left(client) == 2
@@ -453,7 +453,8 @@ class TestWhileRedisIsDown:
     ):
         client = customer("12/month", "20/day")
         spend(client, 2)
-        with mock.patch.object(store().server, "call", side_effect=Unavailable("down")):
+        failing = mock.Mock(side_effect=Unavailable("down"))
+        with mock.patch.multiple(store().server, call=failing, down_since=clock.now):
             spend(client, 3)
             limiter.charge(client.account, 1)
             limiter.reserve(client.account, 3).settle(1)

@@ -18,7 +18,8 @@ local function restore(record, counter, call, now)
   if short <= 0 and not forgot then return record end
   if drains(counter) then
     local raised = operations.amend(record, counter, now, short, 0)
-    return used == 0 and call.since > 0 and operations.redate(raised, call.since) or raised
+    -- It was lost, and not emptied, so an estimate that is restored can still be given back.
+    return operations.redate(raised, used == 0 and call.since > 0 and call.since or nil, 0)
   elseif counter.kind ~= FIXED_WINDOW then
     return operations.amend(record, counter, now, short, call.since)
   end

@@ -62,6 +62,7 @@ class Ledger:
     withheld: float = 0  # the share of the amount that a short window lacks, as Redis has said
     latest: int = 0  # when the newest charge was made
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
+    exact: bool = False  # what is added keeps its own time, and joins no slice
 
     @classmethod
     def of(cls, row: Quota) -> Self:
@@ -83,6 +84,10 @@ class Ledger:
     @property
     def is_bucket(self) -> bool:
         return self.counter.rate.algorithm in BUCKETS
+
+    @property
+    def slides(self) -> bool:
+        return not (self.is_fixed or self.is_bucket)
 
     def counting(self, now: float) -> list[list[int]]:
         """The entries that count at this time. A bucket has one, less what has drained."""
@@ -183,7 +188,7 @@ class Ledger:
         return [[at, max(units, 0)] for at, units in kept]
 
     def _add_to_slice(self, at: int, units: int) -> None:
-        width = self._period // _SLICES
+        width = 1 if self.exact else self._period // _SLICES
         for entry in self.entries:
             if entry[0] // width == at // width:
                 entry[:] = min(entry[0], at), max(entry[1] + units, 0)

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from ratelimits import models
@@ -13,49 +13,66 @@ from ratelimits.models import Quota
 from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
-from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, new_row, place, write
+from ratelimits.reporting.usage.batches import Spent, kin
+from ratelimits.reporting.usage.ledger import Ledger, counter_of, new_row, write
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
 from ratelimits.reporting.usage.upserts import chunks, storable
 from ratelimits.subjects import Kind
 
 
-def post(
-    using: str, spent: Sequence[Spent], names: Mapping[str, str], repeated: Sequence[Spent]
-) -> None:
-    """Call it under Run.lock. Redis has counted `repeated`, and should not have."""
-    charges: dict[str, list[tuple[Spent, int | None]]] = defaultdict(list)
+def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
+    """Call it under Run.lock."""
     describe, excesses, past = functools.cache(_describe), Excesses(), PastWindows(using)
-    for each in sorted(spent, key=_in_order):
-        quota = counter_of(each.counter)
-        if quota.rate.amount or quota.serves_past_amount or quota.billed:
-            plan, limit = each[:2] if each.limit else describe(each.counter)
-            each = each._replace(plan=plan, limit=storable(limit, 200))
-            for subject, units in zip_longest(each.subjects, each.units):
-                charges[subject].append((each, units))
+    charges = _by_subject(spent)
     for subjects in chunks(list(charges)):
-        stored: dict[str, list[Quota]] = defaultdict(list)
-        for row in Quota.objects.using(using).filter(subject__in=subjects).exclude(digest=None):
-            stored[row.subject].append(row)
         changed: list[Quota] = []
-        for subject in subjects:
-            books = Books(subject, stored[subject], excesses, past)
+        for subject, rows in rows_of(using, subjects).items():
+            books = Books(subject, rows, excesses, past)
             for each, units in charges[subject]:
-                books.post(each, units)
+                if not each.limit:
+                    plan, limit = describe(each.counter)
+                    each = each._replace(plan=plan, limit=limit)
+                books.post(each, 0 if each.held else units)
             changed += books.changed_rows(names.get(subject))
         write(using, changed)
         _copy_to_credits(changed)
     excesses.write(using)
     past.write()
-    wrong = [
-        place(counter, subject)
-        for each in repeated
-        for counter in (counter_of(each.counter), *counter_of(each.counter).credit_counters)
-        for subject in each.subjects
-    ]
-    for places in chunks(wrong):
-        Quota.objects.filter(digest__in=places).update(repair=Quota.Repair.REBUILD)
+
+
+def preview(
+    using: str, stored: Mapping[str, list[Quota]], spent: Iterable[Spent]
+) -> dict[str, "Books"]:
+    """These subjects' books as they would be with more charges. Nothing is written."""
+    charges, excesses, past = _by_subject(spent, stored), Excesses(), PastWindows(using)
+    found = {who: Books(who, rows, excesses, past, exact=True) for who, rows in stored.items()}
+    for subject, own in charges.items():
+        for each, units in own:
+            found[subject].post(each, units)
+    return found
+
+
+def rows_of(using: str, subjects: Collection[str]) -> dict[str, list[Quota]]:
+    found: dict[str, list[Quota]] = {subject: [] for subject in subjects}
+    for some in chunks(list(found)):
+        for row in Quota.objects.using(using).filter(subject__in=some).exclude(digest=None):
+            found[row.subject].append(row)
+    return found
+
+
+def _by_subject(
+    spent: Iterable[Spent], only: Collection[str] | None = None
+) -> dict[str, list[tuple[Spent, int | None]]]:
+    """In the order in which they are posted, each with the subject's units."""
+    charges = defaultdict(list)
+    for each in sorted(spent, key=_in_order):
+        quota = counter_of(each.counter)
+        if quota.rate.amount or quota.serves_past_amount or quota.billed:
+            for subject, units in zip_longest(each.subjects, each.units):
+                if only is None or subject in only:
+                    charges[subject].append((each, units))
+    return charges
 
 
 def reset(using: str, quotas: Iterable[tuple[Counter, str, int]]) -> None:
@@ -80,49 +97,83 @@ def _copy_to_credits(rows: Iterable[Quota]) -> None:
             models.Credit.objects.filter(pk=pk).update(spent=spent[pk])
 
 
-def _in_order(spent: Spent) -> tuple[int, list[int], int]:
+def _in_order(spent: Spent) -> tuple[int, list[int], tuple[int, int]]:
     """Quotas that were charged together stay together."""
-    own = counter_of(spent.counter).id
-    return spent.first, sorted((own, *spent.beside)), own
+    counter = counter_of(spent.counter)
+    return spent.first, sorted((counter.id, *spent.beside)), _rank(counter)
+
+
+def _rank(counter: Counter) -> tuple[int, int]:
+    """The longest is first, so that it takes over from a shorter one before that is charged."""
+    return -counter.rate.period, counter.id
 
 
 class Books:
     """All the quotas of one subject."""
 
     def __init__(
-        self, subject: str, rows: Iterable[Quota], excesses: Excesses, past: PastWindows
+        self,
+        subject: str,
+        rows: Iterable[Quota],
+        excesses: Excesses,
+        past: PastWindows,
+        exact: bool = False,
     ) -> None:
-        self._subject, self._excesses, self._past = subject, excesses, past
+        self._subject, self._excesses, self._past, self._exact = subject, excesses, past, exact
         self._rows = {_name(counter_of(row.counter)): row for row in rows}
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
         self._touched: set[tuple[str, int]] = set()
 
     def post(self, spent: Spent, units: int | None) -> None:
         """With no `units`, as in a batch of the first release, it is only marked to be read."""
+        counter = counter_of(spent.counter)
+        family = self._family(counter)
+        if counter.is_quota:
+            row = self._row(counter, spent.counter)
+            row.plan, row.limit = spent.plan or row.plan, storable(spent.limit, 200)
+            if units is None or not self._charge(row, spent, units, family):
+                return
+        if units and all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside):
+            # Once, when all of the family has opened. Going back to a replaced one is then exact.
+            for old in (other for other in family.values() if other.id not in spent.beside):
+                if spent.first < self._seen(old).ends:
+                    self.ledger(old).add(self.ledger(old).counter, spent.first, units)
+                    if spent.owed:
+                        self._row(old, "")
+
+    def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> bool:
+        """False if it is from before the ledger begins."""
         counter, at = counter_of(spent.counter), spent.first
-        row = self._row(counter, spent.counter)
-        row.plan, row.limit = spent.plan or row.plan, spent.limit
-        if units is None:
-            return
-        ledger, replaced = self._ledger(counter), list(self._replaced(counter, spent.beside))
-        is_new, counter = at >= ledger.ends, ledger.terms_for(counter, at)
+        ledger = self.ledger(counter)
+        is_new = at >= ledger.ends
+        earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
+        counter = ledger.terms_for(counter, at)
         if at == ledger.latest:
             row.counter = spent.counter
         if at < ledger.begins:
             if counter.billed:
                 self._draw(counter, at, self._past.add(self._subject, ledger, counter, at, units))
-            return
+            return False
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
         if spent.owed and not counter.credits:  # which of those pay depends on the order
             row.owed += units
-        if is_new:
-            ledger.take_over(replaced, at)
+        if earlier:
+            ledger.take_over(earlier, at)
         ledger.add(counter, at, units - self._draw(counter, at, max(units - ledger.left(at), 0)))
-        if counter.id > max(spent.beside, default=0):  # once, when all of the family has opened
-            for old in replaced:
-                if at < old.ends:  # so that going back to it is exact
-                    self._ledger(old.counter).add(old.counter, at, units)
+        return True
+
+    def _taken_over(
+        self, heir: Ledger, family: Mapping[int, Counter], beside: Sequence[int]
+    ) -> list[Ledger]:
+        """Those that it replaces, and shorter ones that have been charged without it."""
+        period = heir.counter.rate.period
+        return [
+            other
+            for other in map(self._seen, family.values())
+            if other.counter.id not in beside
+            or (other.counter.rate.period < period and other.latest >= heir.latest)
+        ]
 
     def _draw(self, quota: Counter, at: int, wanted: int) -> int:
         """Pay for units past the quota, and return how many of them its credits paid for."""
@@ -131,7 +182,7 @@ class Books:
             assert credit.credit
             dumped = json.dumps(credit.dump())
             self._row(credit, dumped).counter = dumped  # it may have been edited
-            ledger = self._ledger(credit)
+            ledger = self.ledger(credit)
             if at < (credit.credit.expires_at or at) * 1000:
                 part = max(min(wanted - drawn, credit.rate.amount - ledger.used(at)), 0)
                 ledger.add(credit, at, part)
@@ -140,13 +191,10 @@ class Books:
             self._excesses.add(self._subject, quota.meter, at, drawn, wanted - drawn)
         return drawn
 
-    def _replaced(self, counter: Counter, beside: Sequence[int]) -> Iterator[Ledger]:
-        """Those that count the same traffic, and are no longer among the caller's limits."""
-        for (group, other_id), row in self._rows.items() if counter.carries else ():
-            other = counter_of(row.counter)
-            same = (group, other.family) == (counter.group, counter.family)
-            if same and other_id not in (counter.id, *beside):
-                yield self._ledgers.get((group, other_id)) or Ledger.of(row)
+    def _family(self, counter: Counter) -> dict[int, Counter]:
+        """The other quotas that count the same traffic, by id."""
+        others = (counter_of(row.counter) for row in self._rows.values())
+        return {c.id: c for c in kin(counter, others)} if counter.carries else {}
 
     def _row(self, counter: Counter, dumped: str) -> Quota:
         """Marked, so that Redis is compared with it."""
@@ -156,11 +204,17 @@ class Books:
         self._touched.add(name)
         return row
 
-    def _ledger(self, counter: Counter) -> Ledger:
+    def _seen(self, counter: Counter) -> Ledger:
+        return self._ledgers.get(_name(counter)) or Ledger.of(self._rows[_name(counter)])
+
+    def ledger(self, counter: Counter) -> Ledger:
         name = _name(counter)
+        if name not in self._rows:
+            return Ledger(counter)
         if name not in self._ledgers:
             ledger = self._ledgers[name] = Ledger.of(self._rows[name])
-            if not (self._rows[name].spent or ledger.is_fixed or ledger.is_bucket):
+            ledger.exact = self._exact
+            if not self._rows[name].spent and ledger.slides:
                 ledger.entries = []  # nothing says when each unit of a bare total stops counting
         return self._ledgers[name]
 

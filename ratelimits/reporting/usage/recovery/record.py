@@ -1,8 +1,6 @@
 """What the engine may ask of SQL while Redis is down, or has lost data."""
 
-import copy
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from time import monotonic
 
 from django.db import Error, router
@@ -13,14 +11,16 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.outage import Counted, Record, Recorded
 from ratelimits.models import Quota, Run
-from ratelimits.reporting.usage.batches import Charge, is_recorded
-from ratelimits.reporting.usage.ledger import Ledger
+from ratelimits.reporting.usage import collection, rollup
+from ratelimits.reporting.usage.batches import Charge, Contents, Estimate, is_recorded, spent_of
+from ratelimits.reporting.usage.ledger import holds, posting
 from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.scheduler import Scheduler
 
 _RETRY_AFTER = 2.0
+_MOST_WAITING = 200  # batches that a request reads; any more are stored within seconds
 
 
 class SQLRecord(Record):
@@ -28,16 +28,14 @@ class SQLRecord(Record):
         return is_recorded(subject)
 
     def read(self, quotas: Sequence[Counted]) -> list[Recorded]:
-        ledgers: dict[str, list[Ledger]] = defaultdict(list)
+        now, books = int(clock.now() * 1000), dict[str, posting.Books]()
         subjects = list({subject for _, subject in quotas if self.holds(subject)})
-        rows = Quota.objects.using(router.db_for_write(Quota)).exclude(digest=None)
         try:
             for some in chunks(subjects) if _sql().worth_trying else ():
-                for row in rows.filter(subject__in=some):
-                    ledgers[row.subject].append(Ledger.of(row))
+                books |= _up_to_date(some)
         except Error:
             _sql().failed_at = monotonic()
-        return [_recorded(counter, ledgers[subject]) for counter, subject in quotas]
+        return [_recorded(books[who], c, now) if who in books else Recorded() for c, who in quotas]
 
     def processes(self) -> int:
         runs = Run.objects.using(router.db_for_write(Run)).values_list("processes", flat=True)
@@ -61,21 +59,45 @@ class SQLRecord(Record):
     def lowered(self, counter: Counter, subject: str) -> None:
         tallies().charges.append(Charge([(counter, subject)], [(clock.now() * 1000, 0)]))
 
+    def doubt(self, quotas: Sequence[Counted]) -> None:
+        tallies().charges.append(Charge([], [], estimate=Estimate(quotas, clock.now() * 1000, 0)))
 
-def _recorded(counter: Counter, ledgers: Sequence[Ledger]) -> Recorded:
+
+def _up_to_date(subjects: Collection[str]) -> dict[str, posting.Books]:
+    """With the holds, and with the batches that history has yet to take. It takes no lock.
+
+    Those that are stored meanwhile are left out, and so never count twice.
+    """
+    using = router.db_for_write(Quota)
+    tallies().flush()
+    batches = [*collection.newest_saved(using, _MOST_WAITING), *tallies().keeper.unsaved.batches()]
+    stored, held = (
+        posting.rows_of(using, subjects),
+        {h.digest: h for h in holds.of(using, subjects)},
+    )
+    senders, known = rollup.Senders(using), _sql().unpacked
+    waiting = {b.id: known.get(b.id) or rollup.unpack(b) for b in batches if senders.take(b)}
+    _sql().unpacked = waiting
+    once, _ = rollup.first_of_each_key(using, [x for each in waiting.values() for x in each.once])
+    spent = [x for each in waiting.values() for x in each.spent]
+    spent += [x for each in once for x in each.spent]
+    holds.apply(held, (x for x in spent if x.held and x.subjects[0] in stored))
+    estimates = holds.as_charges(hold for hold in held.values() if hold.units > 0)
+    return posting.preview(using, stored, [*(x for x in spent if not x.held), *estimates])
+
+
+def _recorded(books: posting.Books, counter: Counter, now: int) -> Recorded:
     """As if a call had just been posted, which applies any edit since the last one."""
-    now, kin = int(clock.now() * 1000), [x for x in ledgers if x.counter.group == counter.group]
-    own = copy.deepcopy(next((x for x in kin if x.counter.id == counter.id), Ledger(counter)))
-    is_new, begins = now >= own.ends, own.begins
-    own.add(counter, now, 0)
-    if is_new and counter.carries:
-        others = (x for x in kin if x.counter.id != counter.id)
-        own.take_over((x for x in others if x.counter.family == counter.family), now)
+    begins = books.ledger(counter).begins
+    books.post(spent_of(counter, ())._replace(first=now), 0)
+    own = books.ledger(counter)
     return Recorded(own.used(now) + round(counter.rate.amount * own.withheld), begins)
 
 
 class _SQL:
-    failed_at = float("-inf")
+    def __init__(self) -> None:
+        self.failed_at = float("-inf")
+        self.unpacked: dict[bytes, Contents] = {}  # the batches that waited at the last read
 
     @property
     def worth_trying(self) -> bool:

@@ -4,18 +4,22 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from django.db import router
+from django.db.models import Q
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import CHARGE, RESET, RESTORE, Budget
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
-from ratelimits.models import Quota, Run
+from ratelimits.models import Hold, Quota, Run
 from ratelimits.models.history import moment
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, write
+from ratelimits.reporting.usage.batches import Spent, kin
+from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
 from ratelimits.reporting.usage.recovery import watch
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -23,7 +27,7 @@ logger = logging.getLogger("ratelimits")
 AFTER_EVICTION_EVERY = 30.0  # seconds; meanwhile, the quotas of clients who call are repaired
 _CLUSTER_MARKERS = 128  # in as many slots, so that every node is all but sure to hold one
 _MARKER_KEPT_MS = 40 * 86_400_000
-_budget = functools.lru_cache(maxsize=4096)(Budget.alone)
+_RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
 
 
 def check_for_loss() -> None:
@@ -42,8 +46,10 @@ def check_for_loss() -> None:
         evicting = evicted != run.evicted and now - run.evicted_at >= AFTER_EVICTION_EVERY
         if evicting:
             Run.objects.update(evicted=evicted, evicted_at=now)
-        if older or evicting or not all(tokens):
+        if lost := bool(older or evicting or not all(tokens)):
             _mark_all()
+        if holds.note_placed(Hold.objects.filter(placed=0, units__gt=0)) or lost:
+            Run.objects.update(lost_at=clock.now())
     with Run.lock() as using:
         token = max(Run.objects.using(using).get().token, *tokens) + 1
         for key in keys:
@@ -71,15 +77,27 @@ def raise_quotas(subjects: Sequence[str]) -> None:
     rows = Quota.objects.using(router.db_for_write(Quota)).exclude(digest=None)
     current = rows.filter(subject__in=subjects, ends_at__gt=moment(clock.now()), owed=0)
     for row in sorted(current, key=lambda row: counter_of(row.counter).rate.period):
-        ledger = Ledger.of(row)
-        _raise(_budget(ledger.counter), row.subject, ledger)
+        _raise(row.subject, Ledger.of(row))
 
 
 def _mark_all() -> None:
-    current = Quota.objects.filter(ends_at__gt=moment(clock.now()))
+    holding = Q(subject__in=Hold.objects.values("subject"))
+    current = Quota.objects.filter(Q(ends_at__gt=moment(clock.now())) | holding)
     marked = current.filter(repair=Quota.Repair.NONE).update(repair=Quota.Repair.RAISE)
     if marked and store().server:
         logger.warning("Redis has lost data. %d quotas are being restored from SQL.", marked)
+
+
+def doubt(using: str, charges: Iterable[Spent]) -> None:
+    """Redis holds units of these that it should not. Call it under Run.lock."""
+    wrong = [(each, subject) for each in charges for subject in each.subjects]
+    stored = posting.rows_of(using, {subject for _, subject in wrong})
+    for each, subject in wrong:
+        quota, others = counter_of(each.counter), (counter_of(r.counter) for r in stored[subject])
+        places = [place(c, subject) for c in (quota, *kin(quota, others), *quota.credit_counters)]
+        Quota.objects.filter(digest__in=places).update(repair=Quota.Repair.REBUILD)
+        if not each.told:  # else the restore that was too early for it would never be the last
+            holds.of(using, [subject]).update(placed=0)
 
 
 def charge_owed() -> None:
@@ -110,7 +128,7 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     for at, units in reversed(ledger.counting(clock.now() * 1000)):
         if part := min(units, owed):
             since = 0 if ledger.is_fixed else at
-            store().amend(_budget(ledger.counter), subject, CHARGE, part, 1, since)
+            store().amend(Budget.alone(ledger.counter), subject, CHARGE, part, 1, since)
             owed -= part
 
 
@@ -123,22 +141,30 @@ def repair() -> int:
     count = 0
     for some in chunks([row[0] for row in in_order]):
         with Run.lock() as using:  # so that use from before a reset never comes back
-            repaired = []
-            for row in marked.filter(pk__in=some):
+            rows, repaired = list(marked.filter(pk__in=some)), []
+            lost_at = Run.objects.using(using).get().lost_at * 1000
+            lost = holds.of(using, {row.subject for row in rows})
+            lost = lost.filter(at__lte=lost_at + _RESTORED_WITHIN * 1000)
+            stored = posting.rows_of(using, {hold.subject for hold in lost})
+            with_holds = posting.preview(using, stored, holds.as_charges(lost))
+            misplaced = {hold.subject for hold in lost if hold.placed <= lost_at}
+            for row in rows:
                 with contextlib.suppress(Unavailable):
-                    _repair(row)
+                    _repair(row, with_holds.get(row.subject), row.subject in misplaced)
                     repaired.append(row)
             write(using, repaired)
+            holds.note_placed(lost.filter(subject__in={row.subject for row in repaired}))
         count += len(repaired)
     return count
 
 
-def _repair(row: Quota) -> None:
+def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> None:
+    """A sliding quota gives an estimate back only from its own time, so one that is `misplaced`
+    cannot be made up for by a raise."""
     ledger = Ledger.of(row)
-    budget = _budget(ledger.counter)
-    if row.repair == Quota.Repair.REBUILD:
-        store().amend(budget, row.subject, RESET)
-    decision = _raise(budget, row.subject, ledger)
+    if row.repair == Quota.Repair.REBUILD or (misplaced and ledger.slides):
+        store().amend(_apart(ledger.counter), row.subject, RESET)
+    decision = _raise(row.subject, with_holds.ledger(ledger.counter) if with_holds else ledger)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit or (row.spent and decision.at >= ledger.ends):
         return
@@ -150,8 +176,14 @@ def _repair(row: Quota) -> None:
         row.spent = ledger.dump()
 
 
-def _raise(budget: Budget, subject: str, ledger: Ledger) -> Decision:
-    amend = store().amend
+@functools.lru_cache(maxsize=4096)
+def _apart(counter: Counter) -> Budget:
+    """It is not all of its family, so Redis retires and resets no other for it."""
+    return Budget.alone(replace(counter, family_size=2))
+
+
+def _raise(subject: str, ledger: Ledger) -> Decision:
+    amend, budget = store().amend, _apart(ledger.counter)
     if ledger.is_fixed:
         withheld = round(ledger.counter.rate.amount * ledger.withheld)
         total = 0

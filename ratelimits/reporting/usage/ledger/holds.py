@@ -1,0 +1,67 @@
+"""Unsettled reservations. No ledger has them, but a Redis that has lost them gets them back."""
+
+import json
+from collections.abc import Collection, Iterable
+
+from django.db.models import QuerySet
+
+from ratelimits.engine import clock
+from ratelimits.models import Hold
+from ratelimits.models.history import digest
+from ratelimits.reporting.usage.batches import Spent
+from ratelimits.reporting.usage.ledger import counter_of, place
+from ratelimits.reporting.usage.upserts import chunks, upsert
+
+_COLUMNS = ("subject", "quota", "at", "units", "placed")
+
+
+def of(using: str, subjects: Collection[str]) -> QuerySet[Hold]:
+    return Hold.objects.using(using).filter(subject__in=subjects, units__gt=0)
+
+
+def as_charges(holds: Iterable[Hold]) -> list[Spent]:
+    charges = []
+    for hold in holds:
+        counter, beside = json.loads(hold.quota)
+        charges.append(Spent("", "", counter, [hold.subject], [hold.units], hold.at, beside))
+    return charges
+
+
+def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[Spent]:
+    """Add estimates to these holds, by digest, and take them off.
+
+    Returns the ends that Redis has missed, or that a restore may have undone.
+    """
+    missed = []
+    for change in sorted(changes, key=lambda change: -change.units[0]):
+        (subject,), (units,) = change.subjects, change.units
+        name, quota = _digest(change), json.dumps([change.counter, change.beside])
+        placed = change.first if change.told else 0
+        new = Hold(digest=name, subject=subject, quota=quota, at=change.first, placed=placed)
+        hold = holds.setdefault(name, new)
+        hold.units += units
+        if units <= 0 and change.told < max(hold.placed, 0 if change.owed else change.first):
+            missed.append(change)
+    return missed
+
+
+def post(using: str, changes: Collection[Spent]) -> list[Spent]:
+    """Call it under Run.lock. Returns what `apply` does."""
+    rows, holds = Hold.objects.using(using), dict[int, Hold]()
+    for some in chunks([_digest(change) for change in changes]):
+        holds |= rows.in_bulk(some, field_name="digest")
+    missed = apply(holds, changes)
+    for some in chunks([hold.pk for hold in holds.values() if hold.pk and not hold.units]):
+        rows.filter(pk__in=some).delete()
+    kept = [[n, *(getattr(hold, c) for c in _COLUMNS)] for n, hold in holds.items() if hold.units]
+    upsert(using, Hold, kept, unique=["digest"], replace=_COLUMNS)
+    return missed
+
+
+def note_placed(holds: QuerySet[Hold]) -> int:
+    """Returns how many."""
+    return holds.update(placed=int(clock.now() * 1000))
+
+
+def _digest(change: Spent) -> int:
+    return digest(place(counter_of(change.counter), change.subjects[0]), change.first)
