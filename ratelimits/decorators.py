@@ -40,6 +40,7 @@ from ratelimits.models.base import read_scopes
 from ratelimits.models.policy.endpoints import METHODS
 from ratelimits.models.policy.limits import MAX_DELAY
 from ratelimits.policy import live
+from ratelimits.policy.limits import declare
 from ratelimits.policy.snapshot import Limit
 
 View = TypeVar("View")
@@ -71,7 +72,8 @@ def rate_limit(
     def options_for(name: str) -> ViewOptions:
         identity = group or f"{name} {sorted(only or ())} {_name(per) if callable(per) else ''}"
         key = f":d{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
-        limits = (Limit(rate, per, REQUESTS, shadow, max_delay, group=key) for rate in parsed)
+        limits = [Limit(rate, per, REQUESTS, shadow, max_delay, group=key) for rate in parsed]
+        declare(limits)
         return ViewOptions(tuple(limits), only)
 
     return lambda view: _guard(view, options_for(_name(view)))

@@ -1,4 +1,5 @@
 import asyncio
+from collections import defaultdict
 
 import pytest
 from django.http import HttpResponse
@@ -13,6 +14,7 @@ from rest_framework.views import APIView
 
 from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.models import Endpoint
+from ratelimits.policy import limits
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
 
 pytestmark = [pytest.mark.django_db, pytest.mark.urls(__name__)]
@@ -168,6 +170,22 @@ def test_counts_are_kept_under_the_names_that_the_first_release_gave_them(redis_
         b"rl:{xa}:d3622c1b381",
         b"rl:{xa}:d561cff46ba",
     }
+
+
+@pytest.mark.parametrize("per", ["account", "ip", lambda request: "one"])
+@pytest.mark.parametrize("rates", [("5/hour", "5/day", "5/hour"), ("5/day", "5/minute", "5/week")])
+def test_a_new_period_in_a_new_release_refunds_nothing(host, clock, rf, monkeypatch, per, rates):
+    served = []
+    for rate in rates:
+        monkeypatch.setattr(limits, "_declared", defaultdict(set))  # as in a new process
+        view = rate_limit(rate, per=per)(ok)
+        served += [view(rf.get("/")).status_code for _ in range(2)]
+    assert served == [200] * 5 + [429]
+
+
+def test_periods_that_are_declared_side_by_side_take_nothing_from_each_other(clock, rf):
+    views = [rate_limit(rate, group="mixed")(ok) for rate in ("2/hour", "2/day")]
+    assert [view(rf.get("/")).status_code for view in views * 3] == [200] * 4 + [429] * 2
 
 
 def test_method_decorator_loses_no_cost_above_another_decorator(client, urls):

@@ -1,6 +1,7 @@
 """The limits that one plan, endpoint and account add up to, ready to be charged."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 from ratelimits.subjects import EVERYONE, Kind
 
 _OF_STRANGERS = ("ip", "name")  # callers on other plans may be counted under the same subject
+_declared: dict[str, set[int]] = defaultdict(set)  # the periods that decorators give each group
 
 
 class EffectiveLimits:
@@ -67,7 +69,7 @@ class EffectiveLimits:
             label=limit.label,
             gates=limit.gates,
             overage=limit.overage,
-            carries=bool(limit.id),
+            carries=bool(limit.id) or _has_all_declared(self.limits, limit),
             owner=str(limit.plan_id) if limit.per in _OF_STRANGERS else "",
         )
 
@@ -110,6 +112,18 @@ class EffectiveLimits:
         notes += [_("per IPv6 /48")] if per is Kind.NETWORK else []
         notes += [_("per untrusted proxy")] if per is Kind.PROXY else []
         return ", ".join(notes if counter.limit_id else [*notes, _("set in code")])
+
+
+def declare(limits: Iterable[Limit]) -> None:
+    """Note a decorator's limits. Others may be counted in the same place, at other periods."""
+    for limit in limits:
+        _declared[_group(limit)].add(limit.rate.period)
+
+
+def _has_all_declared(limits: Iterable[Limit], limit: Limit) -> bool:
+    """If so, a count at any other period is from before the code was edited."""
+    group = _group(limit)
+    return _declared.get(group) == {x.rate.period for x in limits if _group(x) == group}
 
 
 def policy_name(counter: Counter) -> str:
