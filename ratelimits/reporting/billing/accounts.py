@@ -4,15 +4,21 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from django.db.models import Sum
+
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Reading
-from ratelimits.models import Account, Limit
+from ratelimits.engine.rates import Algorithm
+from ratelimits.models import Account, Excess, Limit
 from ratelimits.models.history import moment
 from ratelimits.policy import audit
-from ratelimits.reporting.usage import quotas
+from ratelimits.reporting.usage import collection, quotas
+from ratelimits.reporting.usage.ledger import window_at
+from ratelimits.reporting.usage.meters import QUARTER_HOUR
 from ratelimits.reporting.usage.reports.clients import Client, Count, readings
+from ratelimits.reporting.usage.tallies import tallies
 
 _MOST_PARTS = 20  # keys or members that are read for a limit that counts each
 
@@ -26,7 +32,7 @@ class LimitUsage(NamedTuple):
     used: int  # with any overage, and without what credits paid for
     remaining: int  # of the amount
     resets_at: datetime | None  # None for a concurrency limit
-    overage: int  # served past the amount so far
+    overage: int  # served past the amount so far, and billed as that
     credits: int  # prepaid units that are left, to be spent once `remaining` is 0
 
 
@@ -44,14 +50,28 @@ def usage(account: Account) -> list[LimitUsage]:
     rows = Limit.objects.select_related("plan", "endpoint").in_bulk(c.limit_id for c in fullest)
     return [
         _entry(
-            rows[c.limit_id], reading, [live[Count(x, account.subject)] for x in c.credit_counters]
+            rows[c.limit_id],
+            reading,
+            reading.overage and min(reading.overage, _billed(account, c)),
+            [live[Count(x, account.subject)] for x in c.credit_counters],
         )
         for c, reading in fullest.items()
         if c.limit_id in rows
     ]
 
 
-def _entry(limit: Limit, reading: Reading, credits: list[Reading]) -> LimitUsage:
+def _billed(account: Account, quota: Counter) -> int:
+    """The overage of its window. What a larger amount covered, before it was lowered, is none."""
+    tallies().flush()
+    collection.store_waiting()
+    now, fixed = int(clock.now()), quota.rate.algorithm is Algorithm.FIXED_WINDOW
+    start = window_at(quota, now * 1000)[0] // 1000 if fixed else now - quota.rate.period
+    since = moment(start - start % QUARTER_HOUR)
+    rows = Excess.objects.filter(subject=account.subject, meter=quota.meter, start__gte=since)
+    return int(rows.aggregate(units=Sum("overage"))["units"] or 0)
+
+
+def _entry(limit: Limit, reading: Reading, overage: int, credits: list[Reading]) -> LimitUsage:
     counter, used, reset_after = reading
     return LimitUsage(
         limit,
@@ -60,7 +80,7 @@ def _entry(limit: Limit, reading: Reading, credits: list[Reading]) -> LimitUsage
         used,
         reading.remaining,
         moment(round(clock.now() + reset_after)) if counter.rate.period else None,
-        reading.overage,
+        overage,
         sum(credit.remaining for credit in credits if credit.reset_after),
     )
 

@@ -64,8 +64,29 @@ def test_overage_on_two_plans_in_one_minute_adds_up(account_on, clock):
     spend(acme, 130)
     clock.advance(1)
     acme.change_plan(make_plan(tokens("200/month", overage=None), slug="monthly"))
-    assert spend(acme, 90).overage == 20
-    assert paid(acme.statement()) == (220, 170, 0, 50)
+    spend(acme, 120)
+    assert paid(acme.statement()) == (250, 200, 0, 50)
+
+
+@pytest.mark.parametrize("rate", ["1000/month", "1000/day"])
+def test_after_an_upgrade_the_whole_new_quota_is_included(account_on, clock, rate):
+    acme = account_on(tokens(rate, overage=None))
+    spend(acme, 1200)
+    clock.advance(1)
+    acme.change_plan(make_plan(tokens("2000/month", overage=None), slug="pro"))
+    spend(acme, 1000)
+    assert paid(acme.statement()) == (2200, 2000, 0, 200)
+    spend(acme, 30)
+    assert paid(acme.statement()) == (2230, 2000, 0, 230)
+
+
+def test_after_a_downgrade_what_the_old_quota_included_is_no_overage(account_on, clock):
+    acme = account_on(tokens("2000/month", overage=None))
+    spend(acme, 1500)
+    clock.advance(1)
+    acme.change_plan(make_plan(tokens(overage=None), slug="small"))
+    spend(acme, 100)
+    assert acme.usage()[0].overage == acme.statement().lines["tokens"].overage == 100
 
 
 @pytest.mark.parametrize("used_meanwhile", [0, 1])

@@ -144,7 +144,7 @@ def test_a_change_of_plan_is_shown(account_on):
         ("Pro", utc(2, 1)),
     ]
     assert statement.lines["tokens"].by_plan == {"acme-plan": 1100, "pro": 1000}
-    assert paid(statement) == (2100, 1900, 0, 200)
+    assert paid(statement) == (2100, 2000, 0, 100)
 
 
 def test_a_job_that_fitted_is_not_overage_when_it_ends_after_an_upgrade(account_on):

@@ -61,6 +61,7 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     withheld: float = 0  # the share of the amount that a short window lacks, as Redis has said
     latest: int = 0  # when the newest charge was made
+    overage: int = 0  # of a fixed window's units, those that were billed as that
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
 
@@ -74,7 +75,7 @@ class Ledger:
         return cls(counter, ends, 0, [[ends - round(periods * rate.period * 1000), row.used]])
 
     def dump(self) -> str:
-        kept = [self.begins, self.entries, self.withheld, self.latest]
+        kept = [self.begins, self.entries, self.withheld, self.latest, self.overage]
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -102,8 +103,19 @@ class Ledger:
         return sum(units for _, units in self.counting(now))
 
     def left(self, now: float) -> int:
+        """Negative once it is past its amount."""
         capacity = self.counter.rate.capacity
-        return max(capacity - round(capacity * self.withheld) - self.used(now), 0)
+        return capacity - round(capacity * self.withheld) - self.used(now)
+
+    def bill(self, at: int, units: int) -> int:
+        """How many of the newest units, which were past the amount, are overage.
+
+        Earlier overage uses up nothing of a raised amount, so no unit is paid for twice.
+        """
+        if self.is_fixed:
+            units = max(min(units, -self.left(at) - self.overage), 0)
+            self.overage += units
+        return units
 
     def terms_for(self, counter: Counter, at: int) -> Counter:
         """A charge that later ones have overtaken gets any larger amount and credits that they had.
@@ -152,17 +164,18 @@ class Ledger:
     def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
         """Add what they counted in this one's window. A longer one could leave a bucket in debt."""
         known = (old for old in replaced if not (self.is_bucket and old._period > self._period))
-        histories = ([entry for entry in old.entries if entry[0] >= self.begins] for old in known)
-        since = self.begins if self.is_fixed else at - self._period
+        since = self.begins if self.is_fixed else max(at - self._period, self.begins)
 
-        def weight(history: list[list[int]]) -> tuple[int, int]:
-            return sum(n for first, n in history if first >= since), sum(n for _, n in history)
+        def weight(old: Ledger) -> list[int]:
+            return [sum(n for t, n in old.entries if t >= edge) for edge in (since, self.begins)]
 
+        source = max(known, key=weight, default=Ledger(self.counter))
         heir = replace(self, entries=[[at, 0]])
-        for first, units in max(histories, key=weight, default=()):
+        for first, units in (entry for entry in source.entries if entry[0] >= self.begins):
             heir.add(self.counter, first, units)
         if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
             self.entries, self.ends = heir.entries, heir.ends
+            self.overage = source.overage if source.begins >= self.begins else 0
 
     def _add_to_window(self, at: int, units: int) -> None:
         if at >= self.ends:
@@ -170,11 +183,9 @@ class Ledger:
             # The part of it that a window on another calendar has covered.
             covered = max(self.ends - starts, 0) if self.entries and starts else 0
             amount = self.counter.rate.amount or 1
-            self.begins, self.entries = max(self.begins, self.ends, starts), []
-            self.ends, self.withheld = (
-                ends,
-                math.ceil(amount * (covered / (ends - starts))) / amount,
-            )
+            self.begins, self.entries, self.overage = max(self.begins, self.ends, starts), [], 0
+            self.ends = ends
+            self.withheld = math.ceil(amount * (covered / (ends - starts))) / amount
         self.entries = self._by_day([*self.entries, [at, units]])
 
     def _by_day(self, entries: Iterable[list[int]]) -> list[list[int]]:

@@ -4,24 +4,24 @@ from collections import defaultdict
 
 from django.db import connections
 
+from ratelimits.engine.counters import Counter
 from ratelimits.models import Excess
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage import meters
 from ratelimits.reporting.usage.upserts import MAX_INCREASE, upsert
-
-_Charge = tuple[str, str, int, int, int]
+from ratelimits.subjects import Kind
 
 
 class Excesses:
     """What one transaction adds."""
 
     def __init__(self) -> None:
-        self._charges: list[_Charge] = []
+        self._charges: list[tuple[str, str, int, int, int]] = []
 
-    def add(self, subject: str, meter: str, at: int, from_credits: int, overage: int) -> None:
+    def add(self, subject: str, quota: Counter, at: int, from_credits: int, overage: int) -> None:
         """Of a charge at this Unix millisecond."""
-        if from_credits or overage:
-            self._charges.append((subject, meter, at, from_credits, overage))
+        if (from_credits or overage) and Kind.ACCOUNT.holds(subject):
+            self._charges.append((subject, quota.meter, at, from_credits, overage))
 
     def write(self, using: str) -> None:
         if not self._charges:

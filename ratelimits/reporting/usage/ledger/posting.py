@@ -18,7 +18,6 @@ from ratelimits.reporting.usage.ledger import Ledger, counter_of, new_row, write
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
 from ratelimits.reporting.usage.upserts import chunks, storable
-from ratelimits.subjects import Kind
 
 
 def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
@@ -152,7 +151,9 @@ class Books:
             row.counter = spent.counter
         if at < ledger.begins:
             if counter.billed:
-                self._draw(counter, at, self._past.add(self._subject, ledger, counter, at, units))
+                past = self._past.add(self._subject, ledger, counter, at, units)
+                drawn = self._draw(counter, at, past)
+                self._excesses.add(self._subject, counter, at, drawn, past - drawn)
             return False
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
@@ -160,7 +161,11 @@ class Books:
             row.owed += units
         if earlier:
             ledger.take_over(earlier, at)
-        ledger.add(counter, at, units - self._draw(counter, at, max(units - ledger.left(at), 0)))
+        past = max(units - max(ledger.left(at), 0), 0)
+        drawn = self._draw(counter, at, past)
+        ledger.add(counter, at, units - drawn)
+        if counter.billed:
+            self._excesses.add(self._subject, counter, at, drawn, ledger.bill(at, past - drawn))
         return True
 
     def _taken_over(
@@ -176,7 +181,7 @@ class Books:
         ]
 
     def _draw(self, quota: Counter, at: int, wanted: int) -> int:
-        """Pay for units past the quota, and return how many of them its credits paid for."""
+        """How many of these units past the quota its credits pay for."""
         drawn = 0
         for credit in quota.credit_counters:
             assert credit.credit
@@ -187,8 +192,6 @@ class Books:
                 part = max(min(wanted - drawn, credit.rate.amount - ledger.used(at)), 0)
                 ledger.add(credit, at, part)
                 drawn += part
-        if quota.billed and Kind.ACCOUNT.holds(self._subject):
-            self._excesses.add(self._subject, quota.meter, at, drawn, wanted - drawn)
         return drawn
 
     def _family(self, counter: Counter) -> dict[int, Counter]:
