@@ -62,7 +62,7 @@ def _tally(admission: Admission, outcome: Outcome, part_of_another: bool) -> Non
     assert caller and limits
     at = clock.now() * 1000 if decision is None else decision.at
     endpoint, subjects, cost = admission.route.label, admission.subjects, admission.cost
-    if decision is not None and (part_of_another or decision.owed):
+    if decision is not None and (part_of_another or decision.degraded):
         tallies().spent(limits, subjects, cost, decision)
         subjects = ()
     if not part_of_another:

@@ -63,16 +63,17 @@ class Reservation:
         """What the estimate covered counts when it was reserved, and the rest from now."""
         held, self._units = self._units, 0
         covered, now = min(units, held), clock.now() * 1000
-        first, owed, told, more = False, False, False, Decision(True, at=now)
+        more, first, told = Decision(True, at=now), False, False
+        owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
         try:
             first = await self._metering.is_first(aio, self._name)
-            owed = self.decision.owed and self._redis_is_down()  # else it gets the estimate
             told = covered == held or (first and await self._give_back(aio, held - units, owed))
             if first and units > held:
                 more = await self._metering.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
-            at = self.decision.at
-            ended = Estimate(self._held_by, at, -held, now if told and not owed else 0, owed)
+            at = self.decision.at  # by Redis's clock, which may be ahead
+            when = max(now, at) if told and not owed else 0
+            ended = Estimate(self._held_by, at, -held, when, owed)
             owed = (owed or not covered) and (more.owed or units == covered)
             self._tally([(at, covered), (more.at, units - covered)], first, owed, ended)
 

@@ -76,8 +76,11 @@ class Charge:
     units: int
     latest: float  # the latest time that a limit which took it over may give it
     known_to: set[Limit] = field(default_factory=set)  # the limits that must count it
-    shortest_quota: float = math.inf  # the period of the shortest in force when it was made
+    in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
     dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
+    overage: int = 0  # of its units
+    unused: int = 0  # of its estimate
+    settled_at: float = 0
 
 
 @dataclass(eq=False)
@@ -97,11 +100,11 @@ class Ledger:
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
-    def add(self, now, meter, units):
+    def add(self, now, meter, units, held=False):
         limits = {x for x in self.amounts if x.meter == meter}
         replaced = {x for x, until in self._replaced.items() if x.meter == meter and until > now}
-        quota = min((limit.seconds for limit in limits if limit.is_quota), default=math.inf)
-        self.charges.append(charge := Charge(now, meter, units, now, limits | replaced, quota))
+        in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
+        self.charges.append(charge := Charge(now, meter, units, now, limits | replaced, in_sql))
         for limit in limits | replaced:
             if limit.is_fixed and units:
                 self._windows[limit] = self._window(limit, now)
@@ -117,8 +120,11 @@ class Ledger:
         for credit in sorted(self.credits, key=lambda credit: credit.expires):
             part = min(credit.left, past - from_credits) if credit.expires > now else 0
             credit.left, from_credits = credit.left - part, from_credits + part
-        self.add(now, quota.meter, units - from_credits)
-        return from_credits, past - from_credits
+        billed = sum(charge.overage for charge in self._counted(quota, now))
+        charge = self.add(now, quota.meter, units - from_credits)
+        # Units that were billed before the amount was raised use up none of it.
+        charge.overage = min(past - from_credits, max(self.overage(quota, now) - billed, 0))
+        return from_credits, charge.overage
 
     def overage(self, quota, now):
         return max(self.least(quota, now) - self._amount(quota, now), 0)
@@ -130,9 +136,7 @@ class Ledger:
     def settle(self, now, estimate, units):
         """What the estimate covered counts from its own time, and the rest from now."""
         extra = max(units - estimate.units, 0)
-        if units < estimate.units and estimate.at < now:  # a bucket cannot tell what has drained
-            for charge in (charge for charge in self.charges if charge.meter == estimate.meter):
-                charge.known_to = {limit for limit in charge.known_to if not limit.is_bucket}
+        estimate.unused, estimate.settled_at = max(estimate.units - units, 0), now
         estimate.units = units - extra
         if extra:
             self.add(now, estimate.meter, extra)
@@ -203,7 +207,7 @@ class Ledger:
             charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):
                 charge.latest = now  # and only the level of a bucket
-            charge.known_to = {x for x in charge.known_to if x.seconds >= charge.shortest_quota}
+            charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
 
     def _window(self, limit, now):
@@ -230,8 +234,10 @@ class Ledger:
 
     def least(self, limit, now):
         if limit.is_bucket:
-            known = [(c.at, c.units) for c in self.charges if limit in c.known_to]
-            return _level(known, now, Fraction(max(self._rates(limit)), limit.seconds))
+            known = [charge for charge in self.charges if limit in charge.known_to]
+            changes = [(c.at, c.units + c.unused) for c in known]
+            changes += [(c.settled_at, -c.unused) for c in known if c.unused]
+            return _level(changes, now, Fraction(max(self._rates(limit)), limit.seconds))
         return sum(charge.units for charge in self._counted(limit, now))
 
     def most(self, limit, now):
@@ -279,6 +285,6 @@ def _newest(charges, most):
 
 def _level(charges, now, drains):
     level, last = 0, 0
-    for at, units in [*sorted(charges), (now, 0)]:
+    for at, units in [*sorted(charges, key=lambda charge: (charge[0], -charge[1])), (now, 0)]:
         level, last = max(level - Fraction(at - last) * drains, 0) + units, at
     return math.ceil(level)

@@ -184,7 +184,7 @@ class Promises(RuleBasedStateMachine):
             self._judge(LIMITED if refused else UNAVAILABLE, {"tokens": tokens})
         else:
             self._judge(SERVED, {"tokens": tokens})
-            estimate = self.ledger.add(self.now, "tokens", tokens)
+            estimate = self.ledger.add(self.now, "tokens", tokens, held=True)
             self.reservations.append((reservation.ticket, estimate))
 
     @precondition(lambda self: self.reservations)

@@ -6,6 +6,7 @@ from ratelimits import limiter, runtime
 from ratelimits.models import Endpoint, Hold
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
+from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS, moment
 from tests.promises.site import LIMITED, RECOVERY, Site
@@ -376,3 +377,15 @@ def test_a_call_that_times_out_and_is_refused_is_not_charged_when_redis_wakes(si
     site.start_redis()
     site.wait(RECOVERY)
     assert_left(account, 8)
+
+
+def test_a_settlement_by_a_clock_that_is_behind_takes_no_call_off_the_quota(site):
+    account = make_account(make_plan("20/month"))
+    periodic.run()
+    reservation = limiter.reserve(account, 7)
+    site.clock.set(site.clock.now - 1)
+    reservation.settle(2)
+    tallies().flush()
+    assert limiter.admit(account, cost=3)  # which is in no batch yet
+    collection.collect()
+    assert_left(account, 15)

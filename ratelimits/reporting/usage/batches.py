@@ -90,7 +90,7 @@ class Tally(NamedTuple):
 class Spent(NamedTuple):
     """Units that one quota was charged within a minute. The lists run in parallel.
 
-    In an outage a shorter limit has one too, for any quota that it has replaced.
+    A Charge to shorter limits has one too, for any quota that it has replaced.
     """
 
     plan: str  # may be empty, as may the limit
@@ -182,13 +182,13 @@ def spent_of(counter: Counter, among: Iterable[Counter], plan: str = "", limit: 
     return Spent(plan, limit, _dumped(counter), (), beside=beside)
 
 
-def _followed(counted: Sequence[tuple[Counter, str]], owed: bool) -> Iterator[tuple[Spent, str]]:
-    """The quotas and, if Redis is owed the charge, the longest limit of a family that has none."""
+def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
+    """The quotas, and the longest limit of each family that has none."""
     for counter, subject in counted:
         family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
         longest = all((c.rate.period, c.id) < (period, counter.id) for c in family)
-        if counter.is_quota or (owed and counter.carries and longest and period < DAY):
-            yield spent_of(counter, family)._replace(owed=owed), subject
+        if counter.is_quota or (counter.carries and longest and period < DAY):
+            yield spent_of(counter, family), subject
 
 
 class _Spending:
@@ -212,14 +212,14 @@ class _Spending:
     def add_charge(self, charge: Charge) -> None:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
-        for quota, subject in _followed(charge.counted, charge.owed):
+        for quota, subject in _followed(charge.counted):
             for at, units in charge.amounts:
-                self.add(quota, at, [(subject, units)], exact)
+                self.add(quota._replace(owed=charge.owed), at, [(subject, units)], exact)
         if charge.estimate:
             counted, at, units, told, owed = charge.estimate
             self._held += [
                 _filled(quota, {subject: units}, at)._replace(owed=owed, held=True, told=int(told))
-                for quota, subject in _followed(counted, owed=False)
+                for quota, subject in _followed([pair for pair in counted if pair[0].is_quota])
                 if is_recorded(subject)
             ]
 

@@ -30,16 +30,23 @@ def save(batches: Iterable[Batch]) -> None:
 
 
 def save_inbox_if_due(seconds: float) -> None:
-    """Move all processes' batches from Redis to SQL, unless one has in the last `seconds`."""
+    """Unless some process has begun to in the last `seconds`."""
+    with contextlib.suppress(Unavailable):
+        if Inbox(store()).claim(seconds) and not schemas.was_dropped():
+            _save_inbox()
+
+
+def _save_inbox() -> bool:
+    """Move every process's batches from Redis to SQL. False if some are left."""
     inbox = Inbox(store())
     with contextlib.suppress(Unavailable):  # their senders save them instead
-        if not inbox.claim(seconds) or schemas.was_dropped():
-            return
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(_MAX_SAVED // PAGE):
             save(batches := list(islice(inbox.read(), PAGE)))
             inbox.remove([batch.id for batch in batches])
             if len(batches) < PAGE:
-                break
+                return True
+        return False
+    return True
 
 
 def collect_if_due(seconds: float) -> bool:
@@ -55,7 +62,7 @@ def collect() -> None:
     began, server = clock.now(), store().server
     with Run.lock():
         Run.objects.update(collected_at=time.time())
-    if all([_store_inbox(), store_saved()]):
+    if all([_save_inbox(), store_saved()]):
         meters.close(began)
     with _unless_redis_fails():
         try:
@@ -100,26 +107,6 @@ def _saved(using: str, taken: list[int]) -> Iterator[Batch]:
         for pk, sender, number, body in rows.filter(pk__in=some).values_list("pk", *Batch._fields):
             taken.append(pk)
             yield Batch(sender, number, bytes(body))
-
-
-def _store_inbox() -> bool:
-    """False if some batches are left. While Redis fails, their senders save them instead."""
-    inbox = Inbox(store())
-    with _unless_redis_fails():
-        for _ in range(_MAX_ROUNDS):
-            taken: list[bytes] = []
-            finished = rollup.store_batches(_waiting(inbox, taken))
-            inbox.remove(taken)
-            if finished:
-                return True
-        return False
-    return True
-
-
-def _waiting(inbox: Inbox, taken: list[bytes]) -> Iterator[Batch]:
-    for batch in inbox.read():
-        taken.append(batch.id)
-        yield batch
 
 
 @contextlib.contextmanager

@@ -53,7 +53,7 @@ class Tallies:
         self, limits: EffectiveLimits, subjects: tuple[str, ...], cost: int, paid: Decision
     ) -> None:
         """Note what a call finally paid to limits that its Event does not name."""
-        if not (paid.owed or limits.budget.quotas.counters):
+        if not (paid.degraded or limits.budget.quotas.counters):
             return
         for meter, units in ((COST, cost), (REQUESTS, 1)):
             if counted := [(c, subjects[c.per]) for c in limits.budget.counters if c.takes(meter)]:

@@ -59,6 +59,7 @@ def test_a_run_that_dies_after_its_commit_counts_nothing_twice(host):
     send(3)
     with mock.patch.object(Inbox, "remove", side_effect=SystemExit), pytest.raises(SystemExit):
         periodic.run()
+    collection.store_saved()
     assert (total(), len(waiting())) == (3, 3)
     send(1)
     periodic.run()
