@@ -129,18 +129,24 @@ def mount(view: Any) -> str:
 
 
 def _handler(base: Any, view: Any, middleware: Sequence[str]) -> Any:
+    from rest_framework.views import APIView
+
     class Request(base.request_class):
         urlconf = mount(view)
 
     with override_settings(MIDDLEWARE=list(middleware)):
         handler = base()
     handler.request_class = Request
+    # Our middleware wraps a method of DRF's, which must count against its own rows alone.
+    handler.drf_initial, APIView.initial = APIView.initial, inspect.unwrap(APIView.initial)
     return handler
 
 
 def wsgi(
     view: Any, clients: Sequence[dict[str, str]], middleware: Sequence[str] = ()
 ) -> Callable[[int], Counter[Any]]:
+    from rest_framework.views import APIView
+
     handler, turn = _handler(WSGIHandler, view, middleware), 0
     base = {"REQUEST_METHOD": "GET", "PATH_INFO": "/api/", "SERVER_NAME": "localhost"}
     base |= {"SERVER_PORT": "80", "REMOTE_ADDR": "198.18.0.1", "wsgi.url_scheme": "http"}
@@ -148,12 +154,12 @@ def wsgi(
 
     def run(count: int) -> Counter[Any]:
         nonlocal turn
-        statuses = []
+        statuses, plain, APIView.initial = [], APIView.initial, handler.drf_initial
         for number in range(turn, turn + count):
             response = handler(base | clients[number % len(clients)], lambda *_: None)
             response.close()
             statuses.append(response.status_code)
-        turn += count
+        turn, APIView.initial = turn + count, plain
         return Counter(statuses)
 
     return run
@@ -220,17 +226,12 @@ def measure(candidates: Sequence[Candidate], rounds: int, calls: int) -> None:
 def _install_hooks(installed: bool) -> None:
     """What this app adds to every request of a site must count against it alone."""
     from django.core.signals import request_started
-    from rest_framework.views import APIView
 
     from ratelimits import runtime
-    from ratelimits.patches import drf_views
 
+    request_started.disconnect(runtime.run_overdue_jobs)
     if installed:
-        request_started.connect(runtime.run_overdue_jobs)
-        drf_views.PATCHES[0].install()
-    else:
-        request_started.disconnect(runtime.run_overdue_jobs)
-        APIView.initial = inspect.unwrap(APIView.initial)
+        request_started.connect(runtime.run_overdue_jobs, weak=False)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -34,7 +34,7 @@ Arguments = Callable[[float], tuple[bytes, bytes]]  # at a Unix time, or 0 for R
 
 def todays(at: float) -> tuple[bytes, bytes]:
     budget = Budget(identify(Counter(rate, carries=True) for rate in RATES))
-    return budget.spec(lambda: at or time.time()), Call(HIT, 1).pack(at)
+    return budget.spec(at or time.time()), Call(HIT, 1).pack(at)
 
 
 def released(at: float) -> tuple[bytes, bytes]:

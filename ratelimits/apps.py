@@ -28,10 +28,11 @@ class RateLimitsConfig(AppConfig):
         evaluation.follow_edits()
         closing.follow_accounts()
         credits.follow_edits()
-        request_started.connect(runtime.run_overdue_jobs)
+        request_started.connect(runtime.run_overdue_jobs, weak=False)
         logging.getLogger("django.request").addFilter(is_not_a_refusal)
         for patch in PATCHES:
-            patch.install()
+            if patch.at_start:
+                patch.install()
         Shares.record = SQLRecord()
         asgi.install()
         redis_failing.connect(lambda **kwargs: outage.watch(), weak=False)

@@ -17,6 +17,7 @@ from ratelimits.http.logins import Serving, serving
 from ratelimits.http.responses import answer, instead_of_view
 from ratelimits.http.routing import route_of
 from ratelimits.http.site.views import is_admitted_in_drf
+from ratelimits.patches import drf_views
 from ratelimits.policy import live
 
 
@@ -24,6 +25,7 @@ class RateLimitMiddleware:
     sync_capable = async_capable = True
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        drf_views.PATCH.install()
         self._get_response = get_response
         self._aio = iscoroutinefunction(get_response)
         if self._aio:

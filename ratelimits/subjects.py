@@ -1,6 +1,8 @@
 """Subjects: whose use a counter or a row of history holds."""
 
 import hashlib
+import operator
+from collections.abc import Callable
 from enum import Enum
 
 
@@ -37,6 +39,11 @@ class Kind(Enum):
     def stored_range(self) -> tuple[str, str]:
         """Bounds for a `__range` look-up, which can use an index where LIKE cannot."""
         return self._value_, chr(ord(self._value_) + 1)
+
+
+def is_one_of(*kinds: Kind) -> Callable[[str], bool]:
+    """A quick `holds` for several kinds, or for many subjects."""
+    return operator.methodcaller("startswith", tuple(kind.value for kind in kinds))
 
 
 class Subject(str):

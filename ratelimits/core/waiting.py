@@ -5,7 +5,8 @@ import math
 import threading
 import weakref
 from asyncio import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from ratelimits import runtime
 from ratelimits.conf import conf
@@ -37,8 +38,7 @@ def _waiting_room(size: int) -> Budget:
     return Budget(identify([Counter(Rate(size, 0, Algorithm.CONCURRENCY), group=":held")]))
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     """One call's turn at a budget that has concurrency slots or allows delays."""
 
     caller: Caller

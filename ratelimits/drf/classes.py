@@ -35,7 +35,7 @@ class PlanThrottle(BaseThrottle):
     applies_plans = True
 
     def allow_request(self, request: "Request", view: "APIView") -> bool:
-        io.drive(_throttle(request, view))
+        io.run(_throttle(request, view))
         return True
 
 
@@ -43,16 +43,18 @@ async def _throttle(view_request: Any, view: Any) -> None:
     """Raises Refused, since DRF's own 429 could not say which limit it was."""
     request = django_request(view_request)
     dispatch = follow(request, view)
-    admissions, is_first = dispatch.admissions, dispatch.admissions.of_request is None
-    if not dispatch.first_throttle():
+    if dispatch.throttled:  # the view has ours twice
         return
+    admissions, dispatch.throttled = dispatch.admissions, True
+    is_first = admissions.of_request is None
     policy, snapshot = await live.current(False)
     route = (route_of if is_first else route_of_inner_view)(snapshot, request, view)
     if not is_first and _is_paid_for(admissions, route):
         return
     admission = await admit(False, request, view_request, policy, route)
-    if refusal := dispatch.add(admission, of_request=is_first).refusal:
-        raise as_exception(refusal)
+    dispatch.add(admission, is_first)
+    if admission.refusal:
+        raise as_exception(admission.refusal)
 
 
 def _is_paid_for(admissions: Admissions, inner: Route) -> bool:
@@ -90,7 +92,8 @@ async def _check_key(request: Any, view: Any) -> Caller | None:
         if refusal or (holder and snapshot.scoped.all):  # no throttle may follow to check scopes
             route = route_of(snapshot, request, view)
             checked = await judge_key(False, request, route, holder, refusal)
-            refusal = checked.refusal and dispatch.add(checked).refusal
+            if refusal := checked.refusal:
+                dispatch.add(checked)
         if refusal is None:
             return holder
     raise as_exception(refusal)

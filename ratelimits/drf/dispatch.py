@@ -15,23 +15,19 @@ from ratelimits.http.responses import refusal_in, reshape
 class Dispatch:
     """One pass of a request through one view instance, two of whose methods it stands in for."""
 
+    throttled = False
+    _own: tuple[Admission, ...] = ()
+    _raised: Refusal | None = None
+
     def __init__(self, request: HttpRequest, view: Any) -> None:
         self.admissions = admissions = under_way(request) or begin(request)
         self._request, self._view = request, view
-        self._own: list[Admission] = []
-        self._raised: Refusal | None = None
-        self._throttled = False
         # The middleware sees the response as it is sent, so it finishes the request itself.
         self._finishes = admissions.of_request is not None or not admissions.in_middleware
 
-    def add(self, admission: Admission, of_request: bool = False) -> Admission:
-        self._own.append(admission)
-        return self.admissions.add(admission, of_request)
-
-    def first_throttle(self) -> bool:
-        """False if the view has ours twice."""
-        first, self._throttled = not self._throttled, True
-        return first
+    def add(self, admission: Admission, of_request: bool = False) -> None:
+        self._own += (admission,)
+        self.admissions.add(admission, of_request)
 
     def finalize_response(
         self, view_request: Any, response: Any, /, *args: Any, **kwargs: Any
@@ -55,7 +51,7 @@ class Dispatch:
     def _finish(self, result: Any) -> Any:
         if not self._finishes:
             return result
-        own, self._own = self._own, []
+        own, self._own = self._own, ()
         return io.run(finish(False, self._request, self.admissions, result, own))
 
 

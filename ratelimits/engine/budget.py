@@ -51,7 +51,6 @@ class Budget:
         credits = (credit for counter in self.counters for credit in counter.credit_counters)
         self._numbered = dict(enumerate((*self.counters, *credits), 1))
         self._spec = (math.inf, math.inf, b"")  # from when it holds, until when, the spec
-        self._timeless = False
 
     @classmethod
     def alone(cls, counter: Counter) -> "Budget":
@@ -62,20 +61,18 @@ class Budget:
         """One hash tag for each subject, so that its keys share a Cluster slot."""
         return [f"{prefix}{{{subjects[per]}}}{suffix}" for per, suffix in self._keys]
 
-    def spec(self, clock: Callable[[], float]) -> bytes:
+    def spec(self, now: float) -> bytes:
         """The script's first argument. It is packed again at each edge of a calendar."""
         starts, ends, spec = self._spec
-        if self._timeless or starts <= (now := clock()) < ends:
-            return spec
-        edges = [found for counter in self.counters if (found := _edges(counter, now))]
-        spec = self._pack(now)
-        self._spec = (
-            max((e[0] for e in edges), default=0),
-            min((e[1] for e in edges), default=0),
-            spec,
-        )
-        self._timeless = not edges
+        if not starts <= now < ends:
+            spec = self._pack(now)
+            self._spec = (*self._between_edges(now), spec)
         return spec
+
+    def _between_edges(self, now: float) -> tuple[float, float]:
+        edges = [found for counter in self.counters if (found := _edges(counter, now))]
+        starts = max((edge[0] for edge in edges), default=-math.inf)
+        return starts, min((edge[1] for edge in edges), default=math.inf)
 
     def _pack(self, now: float) -> bytes:
         by_key: dict[Key | None, list[tuple[int, Counter]]] = defaultdict(list)
@@ -164,6 +161,10 @@ class Budget:
     @cached_property
     def slots(self) -> "Budget":
         return self.only(lambda counter: not counter.rate.period)
+
+    @cached_property
+    def slot_lifetime(self) -> float:
+        return min(counter.lifetime for counter in self.slots.counters)
 
     @cached_property
     def costs(self) -> "Budget":

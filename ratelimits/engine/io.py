@@ -6,7 +6,8 @@ suspend, so `run` finishes them in a single step with no event loop.
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -15,21 +16,17 @@ from ratelimits import schemas
 from ratelimits.engine import clock
 
 T = TypeVar("T")
-_SUSPENDED = "A coroutine that was told to block suspended instead."
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
-    raise RuntimeError(_SUSPENDED)
+    (result,) = _steps(coroutine)  # one that suspended would have more, and raise here
+    return result  # type: ignore[no-any-return]
 
 
-def drive(coroutine: Coroutine[Any, Any, None]) -> None:
-    """`run` for a coroutine with no result, which can end with no exception to catch."""
-    for _ in coroutine.__await__():
-        raise RuntimeError(_SUSPENDED)
+@types.coroutine
+def _steps(coroutine: Any) -> Generator[Any, None, None]:
+    """Each suspension, and then the result. It is cheaper than catching StopIteration."""
+    yield (yield from coroutine)
 
 
 async def sleep(aio: bool, seconds: float) -> None:

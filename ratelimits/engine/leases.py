@@ -1,5 +1,6 @@
 """Leased counting: prepay a batch of calls, spend it locally, hand back what is left."""
 
+import contextlib
 import threading
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from ratelimits.engine.store import store
 LIFETIME = 0.25
 MAX_BATCH = 1000
 _SWEEP = 0.1
+_MEANT_TO_LAST = 0.6 * LIFETIME  # so that most batches are used up, and need no handing back
 Key = tuple[Budget, Subjects, int]  # with the cost
 
 
@@ -34,7 +36,13 @@ class Lease:
     taken: float
     expires: float
     unspent: list[int]  # the `remaining` to report for each call left; pop() is atomic
-    batch: int
+    spent: int  # of its calls, if none is left or those have been handed back
+
+
+def _next_batch(spent: int, seconds: float) -> int:
+    """At the pace of the last one, and at most four times as many."""
+    wanted = int(spent * _MEANT_TO_LAST / max(seconds, 1e-6))
+    return max(min(wanted, 4 * spent, MAX_BATCH), 1)
 
 
 class Leases:
@@ -57,14 +65,14 @@ class Leases:
         """Stands in for `Store.hit`."""
         key, now = (budget, subjects, cost), clock.now()
         lease = self._leases.get(key)
-        if lease and now < lease.expires:
+        if lease and lease.unspent and now < lease.expires:
             try:
                 paid, age = lease.paid, now - lease.taken
                 reset = max(paid.reset_after - age, 0.0)
                 return Decision(
                     True, lease.unspent.pop(), None, reset, paid.counter, paid.at + age * 1000
                 )
-            except IndexError:
+            except IndexError:  # another thread took the last
                 pass
         # One caller renews. If each of a crowd took a batch, they would use up the budget.
         mine = object()
@@ -79,10 +87,10 @@ class Leases:
         self, aio: bool, key: Key, lease: Lease | None, now: float, on_outage: str | None
     ) -> Decision:
         (budget, subjects, cost), batch = key, 1
-        if lease and now < lease.expires:
-            batch = min(lease.batch * 4, MAX_BATCH)
-        elif lease:
-            batch = max(lease.paid.granted - await self._hand_back(aio, key, lease), 1)
+        if lease:
+            if lease.unspent:
+                await self._hand_back(aio, key, lease)
+            batch = _next_batch(lease.spent, now - lease.taken)
 
         counting = store()
         if batch == 1:
@@ -105,27 +113,25 @@ class Leases:
             other = self._leases.pop(key, None)
             if lease:
                 self._leases[key] = lease
-        if other:  # taken by another thread meanwhile, or spent
+        if other and other.unspent:  # taken by another thread meanwhile
             await self._hand_back(aio, key, other)
         return decision
 
-    async def _hand_back(self, aio: bool, key: Key, lease: Lease) -> int:
+    async def _hand_back(self, aio: bool, key: Key, lease: Lease) -> None:
         count = 0
-        try:
-            while True:
+        with contextlib.suppress(IndexError):  # another thread took the last
+            while lease.unspent:
                 lease.unspent.pop()
                 count += 1
-        except IndexError:
-            if count:
-                await store().refund(aio, *key, lease.paid, times=count)
-        return count
+        if count:
+            lease.spent -= count
+            await store().refund(aio, *key, lease.paid, times=count)
 
     def sweep(self, everything: bool = False) -> None:
         now = clock.now()
         for key, lease in list(self._leases.items()):
-            if everything or now >= lease.expires:
-                unspent = io.run(self._hand_back(False, key, lease))
-                lease.paid.granted -= unspent  # what was used sizes the next batch
+            if lease.unspent and (everything or now >= lease.expires):
+                io.run(self._hand_back(False, key, lease))
             if now >= lease.expires + LIFETIME:
                 with self._lock:
                     if self._leases.get(key) is lease:

@@ -179,7 +179,7 @@ class Shares:
     ) -> None:
         """Charge the local count until at most `left` of the share remains, overage aside."""
         mine = share(Budget.alone(replace(counter, credits=())), processes, 1)
-        keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now)
+        keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
 
         def run(mode: int, cost: int = 0) -> Decision:
             return mine.read(self._local.script(SCRIPT, keys, spec, Call(mode, cost).pack()), mode)

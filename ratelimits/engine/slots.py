@@ -1,6 +1,6 @@
 """Concurrency slots that this process holds: renewed while in use, and freed however work ends."""
 
-import random
+import secrets
 import time
 import weakref
 
@@ -10,13 +10,12 @@ from ratelimits.engine.budget import CHARGE, RENEW, Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
 
-_random = random.SystemRandom()
 _MAX_UNFREED = 1000  # the first of an outage are the ones that Redis knows of
 _FREE_AGAIN_EVERY = 0.5
 
 
 def new_token() -> int:
-    return _random.randrange(1, 2**52)
+    return 1 + secrets.randbits(51)
 
 
 class Held:
@@ -28,7 +27,6 @@ class Held:
         self.budget, self.subjects, self.token, self.paid = budget.slots, subjects, token, paid
         self.owner = weakref.ref(owner)
         self.abandoned = False
-        self.interval = min(counter.lifetime for counter in self.budget.counters) / 3
         self.renewed = time.monotonic()
         keeper().held[token] = self
 
@@ -68,7 +66,7 @@ class Keeper:
         for held in list(self.held.values()):
             if held.abandoned or held.owner() is None:
                 io.run(held.release(False))
-            elif now - held.renewed >= held.interval:
+            elif now - held.renewed >= held.budget.slot_lifetime / 3:
                 held.renewed = now
                 io.run(store().run(False, held.budget, held.subjects, RENEW, 0, token=held.token))
         if self.unfreed and now - self._tried >= _FREE_AGAIN_EVERY:

@@ -146,14 +146,14 @@ class Store:
         call = Call(mode, cost, times, since, token)
         if server and server.sharded and len(budget.parts) > 1:
             return await self._in_parts(aio, budget, subjects, call, on_outage, at)
-        if mode == CHARGE:
+        if mode == CHARGE and subjects[budget.first] in self.refusals.known:
             self.refusals.outdate(subjects[budget.first])
-        spec = budget.spec((lambda: at) if at else time.time)
+        spec = budget.spec(at or time.time())
         if server is None:
             keys = budget.keys(self.prefix, subjects)
             return budget.read(self.local.script(SCRIPT, keys, spec, call.pack(at)), mode)
-        if self._may_have_lost and budget.quotas.counters:
-            await self._catch_up(aio, subjects)
+        if self._may_have_lost and budget.quotas.counters and (held := _recorded(subjects)):
+            self._may_have_lost = await io.blocking(aio, Shares.record.catch_up, held)
         key, command = _command(self.prefix, budget, subjects, spec, call, at)
         try:
             decision = budget.read(await server.call(aio, key, command, SCRIPT), mode)
@@ -172,10 +172,6 @@ class Store:
         if (shown := decision.counter) and shown.rate.period >= DAY:
             self.shares.note(subjects[shown.per], decision)
         return decision
-
-    async def _catch_up(self, aio: bool, subjects: Subjects) -> None:
-        if held := [subject for subject in subjects if Shares.record.holds(subject)]:
-            self._may_have_lost = await io.blocking(aio, Shares.record.catch_up, held)
 
     async def _take_back(self, answer: Any, budget: Budget, subjects: Subjects, call: Call) -> None:
         """The caller has gone while Redis decided, so its work will never run."""
@@ -262,7 +258,7 @@ class Store:
         return decision
 
     def _locally(self, budget: Budget, subjects: Subjects, call: Call) -> Decision:
-        spec = share(budget, self.processes, call.cost).spec(clock.now)
+        spec = share(budget, self.processes, call.cost).spec(clock.now())
         reply = self.local.script(SCRIPT, budget.keys(self.prefix, subjects), spec, call.pack())
         decision = budget.read(reply, call.mode)
         decision.degraded = True
@@ -281,7 +277,7 @@ class Store:
         """Bookkeeping: no fallback, and no claim to a share in an outage. Raises Unavailable."""
         call = Call(mode, cost, times, since, token).pack(clock.supplied)
         keys = budget.keys(self.prefix, (subject,))
-        return budget.read(self.script(SCRIPT, keys, budget.spec(clock.now), call), mode)
+        return budget.read(self.script(SCRIPT, keys, budget.spec(clock.now()), call), mode)
 
     def reset(self, budget: Budget, subjects: Subjects) -> None:
         """Forget everything under the budget's keys. Raises Unavailable."""
@@ -354,6 +350,10 @@ def _command(
     """The key that routes it, and the packed command."""
     keys = budget.keys(prefix, subjects)
     return keys[0], evalsha(SCRIPT, keys, spec, call.pack(at))
+
+
+def _recorded(subjects: Subjects) -> list[str]:
+    return [*filter(Shares.record.holds, subjects)]
 
 
 def _unleased(call: Call) -> Call:

@@ -1,6 +1,6 @@
 """The admissions made so far for one request. It is all that is kept on the request."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from django.http import HttpRequest
@@ -24,27 +24,27 @@ class Admissions:
     around it stay open, as do those beside it in a batch that runs its views at once.
     """
 
+    of_request: Admission | None = None
+    _passed: tuple[object, ...] = ()  # the parts that have used what was paid for them
+
     def __init__(self, in_middleware: bool = False) -> None:
         self.in_middleware = in_middleware  # the middleware has yet to finish the request
-        self.of_request: Admission | None = None
         self.open: list[Admission] = []  # not settled yet, the outermost first
         self.settled: list[Admission] = []
         self.releases: list[Release] = []  # of the reservations that its view has made
-        self._prepaid: list[object] = []
 
     def add(self, admission: Admission, of_request: bool = False) -> Admission:
         self.open.append(admission)
         if of_request:
-            self.of_request, route = admission, admission.route
-            self._prepaid = [*route.options, THROTTLE] if route.planned else [*route.options]
+            self.of_request = admission
         return admission
 
     def use_prepaid(self, part: object) -> bool:
         """Whether a decorator's options, or THROTTLE, were paid for and not passed until now."""
-        prepaid = part in self._prepaid
-        if prepaid:
-            self._prepaid.remove(part)
-        return prepaid
+        if self.of_request is None or part in self._passed:
+            return False
+        self._passed, route = (*self._passed, part), self.of_request.route
+        return route.planned if part is THROTTLE else part in route.options
 
     def caller(self) -> Caller | None:
         """Whom the request was admitted as."""
@@ -54,7 +54,7 @@ class Admissions:
         return first_refusal(self.open)
 
 
-def first_refusal(admissions: list[Admission]) -> Refusal | None:
+def first_refusal(admissions: Iterable[Admission]) -> Refusal | None:
     for admission in admissions:
         if admission.refusal:
             return admission.refusal
@@ -63,21 +63,21 @@ def first_refusal(admissions: list[Admission]) -> Refusal | None:
 
 def admissions_of(request: HttpRequest) -> Admissions | None:
     """Those of the latest pass of this request, even if it has ended."""
-    return request.__dict__.get("ratelimits")
+    return getattr(request, "ratelimits", None)
 
 
 def under_way(request: HttpRequest) -> Admissions | None:
     """Those of an entry point further out, which has yet to finish the request."""
-    admissions: Admissions | None = request.__dict__.get("ratelimits")
+    admissions: Admissions | None = getattr(request, "ratelimits", None)
     return admissions if admissions and (admissions.in_middleware or admissions.open) else None
 
 
-def begin(request: HttpRequest, in_middleware: bool = False) -> Admissions:
-    admissions = request.__dict__["ratelimits"] = Admissions(in_middleware)
+def begin(request: Any, in_middleware: bool = False) -> Admissions:
+    admissions = request.ratelimits = Admissions(in_middleware)
     return admissions
 
 
 def django_request(view_request: Any) -> HttpRequest:
     """Django's request, given that or the one that DRF wraps around it."""
-    request: HttpRequest = view_request.__dict__.get("_request", view_request)
+    request: HttpRequest = getattr(view_request, "_request", view_request)
     return request

@@ -2,6 +2,7 @@
 
 import logging
 from asyncio import CancelledError
+from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest
@@ -30,7 +31,7 @@ async def finish(
     request: HttpRequest,
     admissions: Admissions,
     result: Any,
-    own: list[Admission] | None = None,
+    own: Sequence[Admission] | None = None,
 ) -> Any:
     """Settle an entry point's `own` admissions, or else all, and return the response to send.
 
@@ -39,21 +40,21 @@ async def finish(
     is_response = isinstance(result, HttpResponseBase)
     if aio and isinstance(result, CancelledError):
         await streams.wait_for_view()
-    ending = [*(admissions.open if own is None else own)]
-    refusal = first_refusal(ending) or refusal_in(result) or lockout()
-    if refusal and not first_refusal(ending):
-        ending += await _still_to_report(aio, request, admissions, refusal)
+    ending = admissions.open if own is None else own
+    refusal = first_refusal(ending)
+    if refusal is None and (refusal := refusal_in(result) or lockout()):
+        ending = (*ending, *await _still_to_report(aio, request, admissions, refusal))
     if refusal and is_response:
         result = await reshape(aio, request, refusal, result)
 
     outcome = Outcome.REFUSED_LATER if refusal else _outcome(result)
-    for admission in reversed(ending):
+    for admission in ending[::-1]:
         admissions.open.remove(admission)
         is_part = not admission.route.planned and _has_outer(admissions, admission)
         if admission.slot and is_response and streams.holds_until_sent(aio, admission, result):
             admission = admission._replace(slot=None)
         if conf().ENABLED:
-            admission = await settle(admission, outcome, aio, part_of_another=is_part)
+            admission = await settle(admission, outcome, aio, is_part)
             if admission.refusal:
                 await _announce(aio, request, admission)
         admissions.settled.append(admission)

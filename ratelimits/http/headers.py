@@ -13,6 +13,7 @@ from ratelimits.core.refusals import Refusal
 from ratelimits.engine.decision import Decision
 from ratelimits.http.admissions import Admissions
 from ratelimits.http.callers import keys
+from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
 
 BUDGET_HEADERS = (
@@ -39,22 +40,32 @@ def add_headers(
     if refusal:
         headers = refusal_headers(refusal)
     else:
-        admitted = [a for a in admissions.settled if a.caller and not a.refusal]
-        shown = admitted[0] if len(admitted) == 1 else min(admitted, key=_calls_left, default=None)
-        keyed = (shown and shown.caller and shown.caller.key) or keys.verified(request)
-        if shown or keyed:
+        caller, headers = _admitted(admissions.settled)
+        keyed = (caller and caller.key) or keys.verified(request)
+        if caller or keyed:
             vary_on_key(response)
         if keyed:
             make_private(response)
-        headers = budget_headers(shown.decision, shown.limits) if shown else {}
-        for other in admitted:  # a decorator's limit may be the one that is shown
-            if other is not shown and other.decision:
-                headers |= billing_headers(other.decision)
     sent = response.headers
     for name, value in headers.items():
         sent[name] = value
     if headers and "HTTP_ORIGIN" in request.META:
         expose(response)
+
+
+def _admitted(settled: list[Admission]) -> tuple[Caller | None, dict[str, str]]:
+    """Of the admission that is closest to a limit: its caller, and its headers."""
+    shown, billing = None, {}
+    for admission in settled:
+        if admission.caller and not admission.refusal:
+            if shown is None or _calls_left(admission) < _calls_left(shown):
+                shown = admission
+            if admission.decision is not None and admission.decision.splits:
+                billing |= billing_headers(admission.decision)  # a decorator's has none
+    if shown is None:
+        return None, {}
+    headers = budget_headers(shown.decision, shown.limits)
+    return shown.caller, headers | billing if billing else headers
 
 
 def _calls_left(admission: Admission) -> tuple[float, bool]:
@@ -66,6 +77,8 @@ def _calls_left(admission: Admission) -> tuple[float, bool]:
 
 def refusal_headers(refusal: Refusal) -> dict[str, str]:
     headers = {"Cache-Control": "no-store", **budget_headers(refusal.decision, refusal.limits)}
+    if refusal.decision is not None and refusal.decision.splits:
+        headers |= billing_headers(refusal.decision)
     if refusal.retry_after:
         headers["Retry-After"] = str(refusal.retry_after)
     if refusal.status == 401:
@@ -78,20 +91,20 @@ def budget_headers(decision: Decision | None, limits: EffectiveLimits | None) ->
     if decision is None or (counter := decision.counter) is None:
         return {}
     families, wait, headers = conf().HEADERS, decision.retry_after or decision.reset_after, {}
-    size, remaining = str(counter.rate.capacity), str(decision.remaining)
+    size, remaining = f"{counter.rate.capacity}", f"{decision.remaining}"
     if "ratelimit" in families:
         headers["RateLimit-Limit"] = size
         headers["RateLimit-Remaining"] = remaining
-        headers["RateLimit-Reset"] = str(ceil(wait))
+        headers["RateLimit-Reset"] = f"{ceil(wait)}"
     if "x-ratelimit" in families:
         headers["X-RateLimit-Limit"] = size
         headers["X-RateLimit-Remaining"] = remaining
-        headers["X-RateLimit-Reset"] = str(ceil(decision.at / 1000 + wait))
+        headers["X-RateLimit-Reset"] = f"{ceil(decision.at / 1000 + wait)}"
     if limits and "policy" in families and limits.policy_header:
         headers["RateLimit-Policy"] = limits.policy_header
     if limits and "ietf" in families:
         headers["RateLimit"] = f'"{limits.name(counter)}";r={remaining};t={ceil(wait)}'
-    return headers | billing_headers(decision) if decision.splits else headers
+    return headers
 
 
 def billing_headers(decision: Decision) -> dict[str, str]:
@@ -124,7 +137,8 @@ def expose(response: HttpResponseBase) -> None:
 def make_private(response: Any) -> None:
     """Not every shared cache honours Vary."""
     current = response.headers.get("Cache-Control", "")
-    response.__dict__.setdefault(OWN_CACHE_CONTROL, current)
+    if not hasattr(response, OWN_CACHE_CONTROL):
+        setattr(response, OWN_CACHE_CONTROL, current)
     response.headers["Cache-Control"] = _private(current)
 
 

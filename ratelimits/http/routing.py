@@ -139,7 +139,7 @@ def _best_for(
 
 def _without_language(request: HttpRequest) -> str:
     """The path, less the prefix of `i18n_patterns`."""
-    path, language = request.path_info, request.__dict__.get("LANGUAGE_CODE")
+    path, language = request.path_info, getattr(request, "LANGUAGE_CODE", None)
     return path[len(language) + 1 :] if language and path.startswith(f"/{language}/") else path
 
 

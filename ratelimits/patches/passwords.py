@@ -93,4 +93,6 @@ class Guarded:
         return user
 
 
-PATCHES = [Patch("django.contrib.auth", "_get_compatible_backends", _guard_backends)]
+PATCHES = [
+    Patch("django.contrib.auth", "_get_compatible_backends", _guard_backends, has_secrets=True)
+]

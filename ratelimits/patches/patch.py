@@ -15,6 +15,8 @@ class Patch(NamedTuple):
     name: str
     wrapper: Callable[..., Any]  # called with the original, and then its arguments
     always: bool = False  # even while ENABLED is false
+    at_start: bool = True  # or else whatever needs it installs it
+    has_secrets: bool = False  # in its arguments, which an error report must not show
 
     def target(self) -> Any:
         """None if a new version of the package has moved it."""
@@ -32,11 +34,11 @@ class Patch(NamedTuple):
             return
 
         @functools.wraps(original)
-        @sensitive_variables()
         def patched(*args: Any, **kwargs: Any) -> Any:
             if not (self.always or conf().ENABLED):
                 return original(*args, **kwargs)
             return wrapper(original, *args, **kwargs)
 
         patched.ratelimits_patch = True  # type: ignore[attr-defined]
-        setattr(pkgutil.resolve_name(self.owner), self.name, patched)
+        replacement = sensitive_variables()(patched) if self.has_secrets else patched
+        setattr(pkgutil.resolve_name(self.owner), self.name, replacement)

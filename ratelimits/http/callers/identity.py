@@ -13,7 +13,7 @@ from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 from django.utils.module_loading import import_string
 
-from ratelimits import schemas
+from ratelimits import runtime, schemas
 from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.http.callers.addresses import anonymous_caller
@@ -25,6 +25,8 @@ from ratelimits.policy.callers import Caller, Tenant, lone_application
 from ratelimits.reporting.notices import notices
 from ratelimits.subjects import Kind
 
+_has_oauth = runtime.shared(provider_is_installed)
+
 
 async def identify(
     aio: bool, request: HttpRequest, view_request: Any, policy: Policy, keyed: Caller | None
@@ -33,8 +35,8 @@ async def identify(
     caller = keyed
     if caller is None and (view_request is not request or _may_be_signed_in(request)):
         caller = await _signed_in(aio, request, view_request, policy)
-    if caller is None and (application_id := _application_id(request, view_request)):
-        caller = await _application(aio, policy, application_id)
+    if caller is None and _has_oauth() and (pk := _application_id(request, view_request)):
+        caller = await _application(aio, policy, pk)
     caller = caller or anonymous_caller(request.META)
     if (path := conf().IDENTIFY) and not (caller.account and caller.account.suspended):
         return await _as_tenant(aio, view_request, policy, caller, path)
@@ -43,7 +45,7 @@ async def identify(
 
 def _may_be_signed_in(request: HttpRequest) -> bool:
     """Without loading the user, which under ASGI costs a thread hop."""
-    user = request.__dict__.get("user")
+    user = getattr(request, "user", None)
     if type(user) is SimpleLazyObject and only_sessions_sign_in():
         return _has_session(request)
     return user is not None
@@ -56,7 +58,7 @@ def _has_session(request: HttpRequest) -> bool:
 async def _signed_in(
     aio: bool, request: HttpRequest, view_request: Any, policy: Policy
 ) -> Caller | None:
-    session = request.__dict__.get("session") if view_request is request else None
+    session = getattr(request, "session", None) if view_request is request else None
     untouched = session is not None and not session.accessed and not _has_session(request)
     user_id, is_row = await io.blocking(aio, principal, view_request)
     if user_id is None:
@@ -129,11 +131,11 @@ def _id_of(user: Any) -> tuple[Any, bool]:
 
 def _application_id(request: HttpRequest, view_request: Any) -> Any:
     """Whose client-credentials token django-oauth-toolkit has found, in DRF or its middleware."""
-    token = request.__dict__.get("access_token")
+    token = getattr(request, "access_token", None)
     if view_request is not request:
         with contextlib.suppress(Exception):  # as in `principal`
             token = view_request.auth or token
-    if token is None or not provider_is_installed():
+    if token is None:
         return None
     from oauth2_provider.models import AbstractAccessToken
 

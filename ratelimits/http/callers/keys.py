@@ -119,7 +119,7 @@ def user_of(caller: Caller) -> Any:
 
 def verified(request: HttpRequest) -> Caller | None:
     """The caller whose key has become `request.auth`."""
-    auth = request.__dict__.get("auth")
+    auth = getattr(request, "auth", None)
     return auth.caller if type(auth) is LazyKey else None
 
 

@@ -11,19 +11,17 @@ from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.rates import DAY
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
-from ratelimits.subjects import OTHERS, Kind
+from ratelimits.subjects import OTHERS, Kind, is_one_of
 
 ALLOWED, HUNG_UP, SHADOW, OVERLOADED = "", "hung_up", "shadow", "overloaded"
 SERVED = (ALLOWED, HUNG_UP)  # the work ran, and is charged
 MAX_ADDRESSES = 200  # in one batch
-_RECORDED = {Kind.ACCOUNT, Kind.USER, Kind.KEY, Kind.TENANT, Kind.EVERYONE}
 T = TypeVar("T")
 Amounts = Sequence[tuple[float, int]]  # when, in Unix milliseconds, and how many
 
-
-def is_recorded(subject: str) -> bool:
-    """Whether SQL keeps its quotas. It keeps no kind of subject that a client can make up."""
-    return any(kind.holds(subject) for kind in _RECORDED)
+# Whether SQL keeps a subject's quotas. It keeps no kind of subject that a client can make up.
+is_recorded = is_one_of(Kind.ACCOUNT, Kind.USER, Kind.KEY, Kind.TENANT, Kind.EVERYONE)
+_is_address = is_one_of(Kind.ADDRESS)
 
 
 def kin(counter: Counter, among: Iterable[Counter]) -> list[Counter]:
@@ -315,7 +313,7 @@ class Sums:
         scores: dict[str, tuple[int, int]] = {}
         for (_, _, _, outcome, _), group in self._groups.items():
             for (subject, _), row in group.rows.items():
-                if Kind.ADDRESS.holds(subject):
+                if _is_address(subject):
                     refused, allowed = scores.get(subject, (0, 0))
                     scores[subject] = (
                         (refused, allowed + row[0])

@@ -49,7 +49,7 @@ def test_any_calls_to_any_budgets(redis_server, clock):
             since = rng.choice([*times[-5:], now * 1000 + 5000]) if mode >= CHARGE else 0
             repeats = {CHARGE: rng.choice([-1, 1]), LEASE: 20}.get(mode, 1)
             call = Call(mode, cost, repeats, since, rng.randint(1, 3)).pack(now)
-            keys, spec = budget.keys("", (str(seed),)), budget.spec(lambda now=now: now)
+            keys, spec = budget.keys("", (str(seed),)), budget.spec(now)
             there = budget.read(script(keys, [spec, call]), mode)
             assert budget.read(local.script(SCRIPT, keys, spec, call), mode) == there, seed
             assert all(reading.used >= 0 for reading in [*there.readings, *there.credits])

@@ -4,17 +4,18 @@
 
 local sorted_set = use('sorted_set')
 
--- With no units, it renews the slot if that is still held.
+-- With no units, it renews the slot if that is still held. Times go to Redis as text, since it is
+-- slow to format a number.
 local function count(_, _, now, units, room, max_wait, _, lifetime, row)
   local set, grace, slot = sorted_set(row)
-  local used = redis.call('ZCOUNT', set, now + 1, '+inf')
+  local used = redis.call('ZCOUNT', set, string.format('%d', now + 1), '+inf')
   local wait, more = used > room and 1000 or 0, nil
   if wait <= max_wait and (units > 0 or redis.call('ZSCORE', set, slot)) then
     local longest = used > 0 and redis.call('ZRANGE', set, -1, -1, 'WITHSCORES')[2] - now or 0
     more = {writes = {
-      {'ZADD', set, now + lifetime, slot},
-      {'ZREMRANGEBYSCORE', set, '-inf', now},
+      {'ZADD', set, string.format('%d', now + lifetime), slot},
       {'PEXPIRE', set, string.format('%d', math.max(longest, lifetime) + grace)},
+      {'ZREMRANGEBYSCORE', set, '-inf', string.format('%d', now)},
     }}
   end
   return used, wait, 1000, '', 0, 0, more
