@@ -6,6 +6,7 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest, HttpResponse
 
+from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.exceptions import Refused
 from ratelimits.http.admissions import begin, under_way
@@ -16,7 +17,7 @@ from ratelimits.http.late import admit_late
 from ratelimits.http.logins import Serving, serving
 from ratelimits.http.responses import answer, instead_of_view
 from ratelimits.http.routing import route_of
-from ratelimits.http.site.views import is_admitted_in_drf
+from ratelimits.http.site.views import is_admitted_in_drf, view_request_for
 from ratelimits.patches import drf_views
 from ratelimits.policy import live
 
@@ -60,16 +61,24 @@ class RateLimitMiddleware:
 
     def process_view(self, request: HttpRequest, view: Any, *_: Any) -> Any:
         """`_before_view` for WSGI. Asking about DRF here only saves making a coroutine."""
-        return None if is_admitted_in_drf(view) else io.run(self._before_view(request, view))
+        return None if _is_left_to_drf(view) else io.run(self._before_view(request, view))
 
     async def _before_view(self, request: HttpRequest, view: Any, *_: Any) -> HttpResponse | None:
         aio, admissions = self._aio, under_way(request)
-        if admissions is None or is_admitted_in_drf(view):
+        if admissions is None or _is_left_to_drf(view):
             return None
         policy, snapshot = await live.current(aio)
-        admission = await admit(aio, request, request, policy, route_of(snapshot, request))
+        route, view_request = route_of(snapshot, request), request
+        if route.takes_keys and is_admitted_in_drf(view):
+            view_request = view_request_for(request, view)
+        admission = await admit(aio, request, view_request, policy, route)
         admissions.add(admission, of_request=True)
         return await instead_of_view(aio, request, admission, view)
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         return io.run(answer(False, request, error.refusal)) if isinstance(error, Refused) else None
+
+
+def _is_left_to_drf(view: Any) -> bool:
+    """With limits off no patch acts, so nothing in DRF is sure to check the view's scopes."""
+    return is_admitted_in_drf(view) and conf().ENABLED

@@ -24,5 +24,5 @@ def _then_admit(initial: Any, view: Any, view_request: Any, /, *args: Any, **kwa
 
 
 # The middleware installs it, so a site that has only the throttle does not pay for it.
-PATCH = Patch("rest_framework.views:APIView", "initial", _then_admit, always=True, at_start=False)
+PATCH = Patch("rest_framework.views:APIView", "initial", _then_admit, at_start=False)
 PATCHES = [PATCH]
