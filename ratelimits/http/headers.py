@@ -55,7 +55,8 @@ def add_headers(
 
 def _admitted(settled: list[Admission]) -> tuple[Caller | None, dict[str, str]]:
     """Of the admission that is closest to a limit: its caller, and its headers."""
-    shown, billing = None, {}
+    shown: Admission | None = None
+    billing: dict[str, str] = {}
     for admission in settled:
         if admission.caller and not admission.refusal:
             if shown is None or _calls_left(admission) < _calls_left(shown):

@@ -42,6 +42,18 @@ def test_a_slow_client_is_counted_call_by_call(host, clock):
         clock.advance(1)
 
 
+def test_leasing_never_costs_a_steady_client_more_trips_than_calls(redis_server, clock):
+    process = leasing(Rate.parse("1000000/hour"))
+    process.call()
+    before = redis_server.calls()
+    for _ in range(100):
+        clock.advance(0.2)  # within a lease's life, but too slow to use a batch up
+        process.sweep()
+        process.call()
+    assert redis_server.calls() - before <= 100
+    assert limiter.peek("k", "1000000/hour").remaining == 1_000_000 - 101  # none is held idle
+
+
 @pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "sliding_log"])
 def test_a_quota_is_never_exceeded_and_all_of_it_can_be_used(algorithm, host, clock):
     rng, rate = random.Random(1), Rate.parse("5000/day", algorithm=algorithm)

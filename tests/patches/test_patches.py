@@ -6,6 +6,7 @@ import pytest
 from django.contrib import auth
 from django.core import checks
 from django.core.cache import caches
+from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpResponse
 from django.urls import path
 from django.views.decorators.cache import cache_page
@@ -23,7 +24,8 @@ def pages(settings):
     return caches["pages"]
 
 
-def test_all_are_installed():
+def test_all_are_installed_once_the_middleware_is_loaded():
+    WSGIHandler()
     assert len(PATCHES) >= 5 and all(patch.is_installed() for patch in PATCHES)
 
 
