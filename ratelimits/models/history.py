@@ -6,12 +6,14 @@ Hours and days are UTC's. Ids and slugs are plain values, so history outlives wh
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from django.apps import AppConfig
 from django.conf import settings
-from django.db import models, router, transaction
+from django.db import connections, models, router, transaction
+from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.engine import clock
@@ -263,17 +265,19 @@ class Run(models.Model):
     def lock(cls) -> Iterator[str]:
         """A transaction that excludes all others like it. Yields the database's alias."""
         using = router.db_for_write(cls)
-        # The row is made outside a transaction of ours, in which runs that insert it at once
-        # would deadlock on MariaDB. A caller's own transaction cannot be left.
-        nested = transaction.get_connection(using).in_atomic_block
-        while True:
-            with transaction.atomic(using):
-                # An UPDATE, since SQLite has no SELECT FOR UPDATE.
-                while not (held := cls.objects.filter(pk=1).update(token=models.F("token"))):
-                    if not nested:
-                        break
-                    Run.objects.bulk_create([Run(pk=1)], ignore_conflicts=True)
-                if held:
-                    yield using
-                    return
-            Run.objects.bulk_create([Run(pk=1)], ignore_conflicts=True)
+        with transaction.atomic(using):
+            # An UPDATE, since SQLite has no SELECT FOR UPDATE.
+            if not cls.objects.filter(pk=1).update(token=models.F("token")):
+                cls.objects.create(pk=1)  # it has been deleted since `migrate`
+            yield using
+
+
+@receiver(models.signals.post_migrate)
+def _make_run(app_config: AppConfig, using: str, **kwargs: Any) -> None:
+    """Ahead of the first runs, which would race to insert it. `flush` sends the signal too."""
+    if app_config.label != "ratelimits":
+        return
+    apps = kwargs.get("apps", app_config.apps)  # as migrated, which may not be to the end
+    if Run._meta.db_table in connections[using].introspection.table_names():
+        with suppress(LookupError):  # after `migrate ratelimits zero --fake`
+            apps.get_model("ratelimits.Run").objects.using(using).get_or_create(pk=1)

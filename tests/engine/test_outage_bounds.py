@@ -54,7 +54,7 @@ def test_each_process_admits_its_share(own_redis, clock, algorithm):
 
 
 def test_a_process_that_starts_in_an_outage_takes_a_share_of_a_short_limit(db, own_redis, clock):
-    Run.objects.create(processes=4)
+    Run.objects.update(processes=4)
     own_redis.kill()
     assert sum(bool(limiter.hit("a", "100/hour")) for _ in range(30)) == 25
 
