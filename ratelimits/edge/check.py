@@ -1,5 +1,6 @@
 """Where a gateway sends its checks and its calls, and what else those targets share."""
 
+import json
 import re
 from argparse import ArgumentParser
 from collections.abc import Iterator
@@ -83,3 +84,8 @@ def _obstacles(host: str | None, path: str) -> Iterator[str]:
     spared = any(re.search(pattern, path[1:]) for pattern in settings.SECURE_REDIRECT_EXEMPT)
     if settings.SECURE_SSL_REDIRECT and not spared:
         yield f"Add '^{path[1:]}' to SECURE_REDIRECT_EXEMPT, since the checks use plain HTTP."
+
+
+def as_yaml(target: str, document: object) -> str:
+    """In the form of JSON, which is YAML too and leaves no doubt about what is text."""
+    return f"# Written by 'manage.py ratelimits_edge {target}'.\n{json.dumps(document, indent=2)}\n"

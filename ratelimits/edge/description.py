@@ -35,7 +35,7 @@ class Edge:
     login_ceiling: Ceiling
     places: list[Place]  # the first that matches applies, and the last matches anything
     networks: dict[Network, Ruling]  # the narrowest applies
-    lasting: dict[Network, Ruling]  # without the blocks that end, for an edge with no clock
+    lasting: dict[Network, str]  # the actions, less the blocks that end, for an edge with no clock
     agents: dict[str, float]  # blocked until then, where no network's rule applies
     bans: dict[Network, float]  # until then, where no rule applies and there are no credentials
     credentials: tuple[str, ...]  # the headers that may hold some, in lower case
@@ -82,7 +82,7 @@ def describe(
         login_ceiling=login_ceiling,
         places=places(snapshot),
         networks=_networks(rules),
-        lasting=_lasting(rules),
+        lasting=lasting(rules),
         agents=agents,
         bans=dict(_bans(access)),
         credentials=(*key_headers(), "cookie"),
@@ -104,12 +104,9 @@ def client_header() -> str:
     return "X-Forwarded-For" if header.lower() == "forwarded" else header
 
 
-def lasting_networks() -> dict[Network, Ruling]:
-    return _lasting(Rules.read(database()).rows)
-
-
-def _lasting(rules: Iterable[models.Rule]) -> dict[Network, Ruling]:
-    return _networks(row for row in rules if row.action == ALLOW or not row.expires_at)
+def lasting(rules: Iterable[models.Rule]) -> dict[Network, str]:
+    networks = _networks(row for row in rules if row.action == ALLOW or not row.expires_at)
+    return {network: ruling.action for network, ruling in networks.items()}
 
 
 def _networks(rules: Iterable[models.Rule]) -> dict[Network, Ruling]:

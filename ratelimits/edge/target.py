@@ -10,6 +10,7 @@ from ratelimits.edge.description import Edge, describe
 from ratelimits.models.base import read_networks
 
 Options = Mapping[str, Any]
+Json = dict[str, Any]
 
 
 class Output(NamedTuple):

@@ -22,7 +22,6 @@ from ratelimits.edge.matching.conditions import (
 )
 from ratelimits.edge.matching.lists import flatten
 from ratelimits.edge.places import Bucket, Place, Treatment
-from ratelimits.models.base import Network
 from ratelimits.policy.rules import AGENT_LENGTH, ALLOW, BLOCK
 
 PREFLIGHT = all_of(
@@ -47,10 +46,8 @@ class Matcher:
         self._sees_proxies = sees_proxies
         self.buckets = dict.fromkeys((Bucket.SITE, Bucket.ADMIN), edge.ceiling)
         self.buckets |= dict.fromkeys((Bucket.LOGIN, Bucket.ADMIN_LOGIN), edge.login_ceiling)
-        actions = {network: ruling.action for network, ruling in edge.lasting.items()}
-        if sees_proxies:  # a trusted proxy stands for many clients
-            actions |= dict.fromkeys(edge.proxies, ALLOW)
-        self.lists: dict[str, list[Network]] = flatten(actions)
+        proxies = edge.proxies if sees_proxies else ()  # a trusted one stands for many clients
+        self.lists = flatten(edge.lasting | dict.fromkeys(proxies, ALLOW))
         self._lasting_agents = sorted(a for a, until in edge.agents.items() if until == math.inf)
         self.agents = list(filter(_can_match_agent, self._lasting_agents))
 

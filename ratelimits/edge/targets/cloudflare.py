@@ -3,7 +3,7 @@
 import json
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ratelimits.edge import target
 from ratelimits.edge.ceilings import Ceiling
@@ -22,6 +22,7 @@ from ratelimits.edge.matching.conditions import (
 from ratelimits.edge.matching.lists import batches, no_wider_than
 from ratelimits.edge.matching.matcher import PREFLIGHT, Matcher, from_agents, to_hosts
 from ratelimits.edge.places import Bucket
+from ratelimits.edge.target import Json
 from ratelimits.models.base import Network
 from ratelimits.policy.rules import ALLOW, BLOCK
 
@@ -46,8 +47,6 @@ _LONGEST_EXPRESSION = 4096
 _LONGEST_REGEX = 200  # a longer one becomes a glob, to leave room in its expression
 _LONGEST_BODY = {403: 2000, 429: 30_000}
 _AGENTS_PER_RULE = 40
-
-Json = dict[str, Any]
 
 
 class Limit(NamedTuple):

@@ -8,7 +8,6 @@ import math
 import re
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from typing import Any
 
 from ratelimits.edge import target
 from ratelimits.edge.ceilings import Ceiling
@@ -26,12 +25,11 @@ from ratelimits.edge.matching.conditions import (
 from ratelimits.edge.matching.lists import batches
 from ratelimits.edge.matching.matcher import Matcher, from_agents, to_hosts
 from ratelimits.edge.matching.patterns import glob_as_regex
+from ratelimits.edge.target import Json
 from ratelimits.policy.rules import ALLOW, BLOCK
 
 _PER_ROUTE = 100  # networks or user agents
 _MOST_ALLOWED = 10_000  # Kong compares every request with each of them
-
-Plugin = dict[str, Any]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +60,7 @@ def render(options: target.Options) -> target.Output:
     return target.Output(text, [*matcher.notes(), *_notes(edge)])
 
 
-def _routes(edge: Edge, matcher: Matcher) -> Iterator[tuple[str, Condition, list[Plugin]]]:
+def _routes(edge: Edge, matcher: Matcher) -> Iterator[tuple[str, Condition, list[Json]]]:
     """Of those that match, the first applies."""
     allowed, blockable = matcher.lists[ALLOW], matcher.blockable()
     if len(allowed) > _MOST_ALLOWED:
@@ -84,7 +82,7 @@ def _routes(edge: Edge, matcher: Matcher) -> Iterator[tuple[str, Condition, list
     yield "exempt", ALWAYS, []
 
 
-def _limit(ceiling: Ceiling) -> Plugin:
+def _limit(ceiling: Ceiling) -> Json:
     config = {
         "second": ceiling.most_in(1),
         "minute": ceiling.most_in(60),

@@ -15,13 +15,14 @@ from ratelimits.core.refusals import Refusal
 from ratelimits.edge import target
 from ratelimits.edge.allowances import Allowance, allowance_of
 from ratelimits.edge.ceilings import check_headroom
-from ratelimits.edge.description import json_body, key_headers, lasting_networks
+from ratelimits.edge.description import json_body, key_headers, lasting
 from ratelimits.edge.matching.lists import flatten
 from ratelimits.edge.places import uncharged
-from ratelimits.edge.targets.aws.template import Json, resource, template
+from ratelimits.edge.target import Json
+from ratelimits.edge.targets.aws.template import resource, template
 from ratelimits.models import tokens
 from ratelimits.policy.cache import database
-from ratelimits.policy.rules import ALLOW
+from ratelimits.policy.rules import ALLOW, Rules
 from ratelimits.policy.snapshot import Rows, Snapshot
 
 _MOST_PLANS = 150  # their ids must fit the 4 KB of a function's environment
@@ -191,7 +192,7 @@ def _arn(service: str, rest: str) -> Json:
 
 
 def _code(snapshot: Snapshot, plans: dict[str, Allowance]) -> str:
-    actions = {network: ruling.action for network, ruling in lasting_networks().items()}
+    actions = lasting(Rules.read(database()).rows)
     settings = {
         "plans": {
             slug: {"variable": _logical_id(slug), "figures": allowance.figures}

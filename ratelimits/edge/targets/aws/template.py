@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ratelimits.edge.target import Output
+from ratelimits.edge.target import Json, Output
 
-Json = dict[str, Any]
 _MOST_INLINE, _MOST = 51_200, 1_000_000  # bytes
 
 

@@ -21,7 +21,8 @@ from ratelimits.edge.matching.conditions import (
 from ratelimits.edge.matching.lists import batches, no_wider_than
 from ratelimits.edge.matching.matcher import Matcher, from_agents
 from ratelimits.edge.matching.patterns import glob_as_regex
-from ratelimits.edge.targets.aws.template import Json, resource, template
+from ratelimits.edge.target import Json
+from ratelimits.edge.targets.aws.template import resource, template
 from ratelimits.policy.rules import ALLOW, BLOCK
 
 _WINDOW = 60  # seconds; WAF's shortest

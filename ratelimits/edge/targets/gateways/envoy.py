@@ -2,14 +2,12 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterable
-from typing import Any
 
 from ratelimits.edge import check, target
-from ratelimits.edge.targets.gateways.documents import as_yaml
+from ratelimits.edge.target import Json
 from ratelimits.http.forward_auth import CALLER_HEADERS, LOOKALIKES, SECRET
 from ratelimits.http.headers import BUDGET_HEADERS
 
-Json = dict[str, Any]
 # From the check. Given the last, a CORS middleware would answer 200 in the check's place.
 _WITHHELD = (
     "Connection",
@@ -55,7 +53,7 @@ def render(options: target.Options) -> target.Output:
         _cluster(upstream, check.Server.parse(options["upstream"])),
     ]
     resources = {"listeners": [listener], "clusters": clusters}
-    return target.Output(as_yaml("envoy", {"static_resources": resources}), asked.notes)
+    return target.Output(check.as_yaml("envoy", {"static_resources": resources}), asked.notes)
 
 
 def _ext_authz(asked: check.Check, cluster: str) -> Json:

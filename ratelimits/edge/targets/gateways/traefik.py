@@ -3,7 +3,6 @@
 from argparse import ArgumentParser
 
 from ratelimits.edge import check, target
-from ratelimits.edge.targets.gateways.documents import as_yaml
 from ratelimits.http.forward_auth import CALLER_HEADERS, LOOKALIKES, SECRET
 from ratelimits.http.headers import BUDGET_HEADERS
 
@@ -43,7 +42,7 @@ def render(options: target.Options) -> target.Output:
         "routers": {name: router},
         "services": {name: {"loadBalancer": {"servers": [{"url": f"http://{upstream}"}]}}},
     }
-    return target.Output(as_yaml("traefik", {"http": http}), [*asked.notes, _NO_BUDGET])
+    return target.Output(check.as_yaml("traefik", {"http": http}), [*asked.notes, _NO_BUDGET])
 
 
 def _setting(headers: dict[str, str]) -> dict[str, object]:

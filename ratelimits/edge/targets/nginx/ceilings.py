@@ -22,7 +22,7 @@ _LOGINS = f"(?:{Bucket.LOGIN}|{Bucket.ADMIN_LOGIN})"
 class Ceilings:
     """`name` starts each variable and zone, so that one nginx can front several sites."""
 
-    def __init__(self, edge: Edge, name: str = "ratelimits") -> None:
+    def __init__(self, edge: Edge, name: str) -> None:
         self._edge, self._name, self._v = edge, name, f"${name}_"
 
     def http(self) -> list[str]:
