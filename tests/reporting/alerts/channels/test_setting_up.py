@@ -115,6 +115,25 @@ def test_secrets_are_kept_and_never_shown(admin_client, client, django_user_mode
     assert stored == ("Renamed", HOOK["url"], HOOK["secret"])
 
 
+def test_no_secret_reaches_changes_the_log_or_the_policy_file(admin_client, rule, caplog, capsys):
+    caplog.set_level(logging.DEBUG)
+    channel = AlertChannel.objects.create(**HOOK)
+    rule.channels.add(channel)
+    new = {"url": "https://hooks.example/n3wpath", "secret": f"whsec_{'n3wsecret' * 4}"}
+    send(admin_client, f"alertchannel/{channel.pk}/change/", **new)
+    assert AlertChannel.objects.values("url", "secret").get() == new
+    call_command("ratelimits_policy", "export")
+    channel.delete()
+
+    changes = Change.objects.filter(kind="alertchannel").order_by("pk")
+    assert [change.action for change in changes] == ["added", "changed", "deleted"]
+    assert [field for field, _old, _new in changes[1].edits] == ["URL", "secret"]
+    exported = capsys.readouterr().out
+    assert "Hook" in exported
+    kept = f"{list(Change.objects.values())}{list(LogEntry.objects.values())}{caplog.text}"
+    assert TOKEN not in kept + exported and "n3w" not in kept + exported
+
+
 def test_a_colleagues_new_secret_is_not_replaced_unseen(admin_client):
     url = f"{CHANNELS}{AlertChannel.objects.create(**HOOK).pk}/change/"
     mine, theirs = (filled(admin_client.get(url), secret=letter * 32) for letter in "AB")
