@@ -30,7 +30,7 @@ def index(request: HttpRequest, grant: Grant) -> HttpResponse:
     active, ended = keys.active(grant), "ended" in request.GET
     listed = grant.keys.exclude(pk__in=active.values("pk")) if ended else active
     rows = Paginator(listed, _PER_PAGE).get_page(request.GET.get("page"))
-    return show(request, grant, "keys", _("API keys"), keys=rows, ended=ended)
+    return show(request, grant, "keys/index", _("API keys"), keys=rows, ended=ended)
 
 
 @page("GET", "HEAD", "POST")
@@ -49,7 +49,7 @@ def detail(request: HttpRequest, grant: Grant, pk: int) -> HttpResponse:
     return show(
         request,
         grant,
-        "key",
+        "keys/detail",
         key.name,
         key=key,
         networks=read_networks(key.networks),  # without the comments that staff may have left
@@ -74,7 +74,7 @@ def issue(request: HttpRequest, grant: Grant) -> HttpResponse:
     grant.check_manage()
     form = IssueForm(grant, _posted(request))
     issued = _make_key(request, form, lambda seed: keys.issue(grant, form.key, seed=seed))
-    return issued or show(request, grant, "issue", _("Issue a key"), form=form)
+    return issued or show(request, grant, "keys/issue", _("Issue a key"), form=form)
 
 
 @page("GET", "HEAD", "POST")
@@ -84,7 +84,9 @@ def rotate(request: HttpRequest, grant: Grant, pk: int) -> HttpResponse:
     rotated = _make_key(
         request, form, lambda seed: keys.rotate(grant, key, form.cleaned_data["overlap"], seed)
     )
-    return rotated or show(request, grant, "rotate", _("Rotate %s") % key.name, key=key, form=form)
+    return rotated or show(
+        request, grant, "keys/rotate", _("Rotate %s") % key.name, key=key, form=form
+    )
 
 
 @page("GET", "HEAD", "POST")
@@ -92,7 +94,7 @@ def revoke(request: HttpRequest, grant: Grant, pk: int) -> HttpResponse:
     key = get_object_or_404(grant.keys, pk=pk)
     grant.check_change(key)
     if request.method != "POST":
-        return show(request, grant, "revoke", _("Revoke %s") % key.name, key=key)
+        return show(request, grant, "keys/revoke", _("Revoke %s") % key.name, key=key)
     keys.revoke(grant, key)
     return _back_to(request, key, messages.SUCCESS, _("The key is revoked."))
 
@@ -117,7 +119,7 @@ def _make_key(
         text = _("That form has already issued this key, whose secret cannot be shown again.")
         return _back_to(request, key, messages.WARNING, text)
     facts = {"key": key, "secret": secret, "header": conf().API_KEY_HEADER}
-    return show(request, form.grant, "secret", _("Copy the key now"), **facts)
+    return show(request, form.grant, "keys/secret", _("Copy the key now"), **facts)
 
 
 def _why_not_rotate(grant: Grant, key: APIKey) -> str:

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ratelimits.templatetags.ratelimits_waits import wait_in_words
+from ratelimits.templatetags.ratelimits_tags import wait_in_words
 from tests.support.policy import make_plan
 
 pytestmark = pytest.mark.django_db

@@ -32,8 +32,6 @@ class Lines(dict[str, Line]):
     """By meter. One that was not used reads as zeros."""
 
     def __missing__(self, meter: str) -> Line:
-        if hasattr(dict, meter):  # a template tries `lines.items` as a key first
-            raise KeyError(meter)
         return Line()
 
 
@@ -114,6 +112,3 @@ class Excess(models.Model):
             ),
         )
         indexes = (models.Index(fields=("start",), name="ratelimits_excess_start"),)
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.meter}"

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.models import Ban, Controls, Credit, Endpoint, Limit, Membership, Override, Rule
-from ratelimits.templatetags.ratelimits_waits import wait_in_words
+from ratelimits.templatetags.ratelimits_tags import wait_in_words
 from tests.admin.insight.pages import part, support, words
 from tests.support.policy import keyed_client, make_account, make_plan
 

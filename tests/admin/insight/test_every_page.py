@@ -85,6 +85,11 @@ def test_hostile_names_stay_text_and_no_script_is_inline_or_foreign(admin_client
     assert re.fullmatch(r'attachment; filename="[\w-]+\.csv"', name)
 
 
+def test_a_stray_parameter_named_like_a_dicts_method_is_ignored(admin_client, acme):
+    page = admin_client.get(support(acme.subject), {"items": "5", "period": "day"})
+    assert '<input type="hidden" name="period" value="day">' in page.text
+
+
 def test_staff_with_no_permission_get_403_and_see_no_link(plan, client):
     account, nobody = populate(plan, "x"), staff("view_plan")
 

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 from django.db import transaction
+from django.template import Context, Template
 
 from ratelimits import limiter
 from ratelimits.models import Account, Endpoint, Limit, Statement
@@ -28,6 +29,18 @@ def periods(account):
     rows = list(account.statements.order_by("starts_at"))
     assert all(a.ends_at == b.starts_at for a, b in itertools.pairwise(rows))
     return [(s.starts_at, s.ends_at, s.lines["tokens"].used) for s in rows if s.closed]
+
+
+def test_a_meter_named_like_a_dicts_method_is_a_meter(account_on):
+    acme = account_on()
+    limiter.charge(acme, 7, meter="items")
+    statement = acme.statement()
+    assert [statement.lines[meter].used for meter in ("items", "values")] == [7, 0]
+    page = Template(
+        "{% load ratelimits_tags %}{{ lines.items.used }} {{ lines.values.used }} "
+        "{% for meter, line in lines|pairs %}{% if line.used %}{{ meter }}{% endif %}{% endfor %}"
+    )
+    assert page.render(Context({"lines": statement.lines})) == "7 0 items"
 
 
 def test_a_line_for_each_meter(account_on):

@@ -15,7 +15,7 @@ from ratelimits.core.addresses import UNKNOWN
 from ratelimits.core.foresee import can_tell
 from ratelimits.models import Override, history
 from ratelimits.reporting.usage.reports.times import Times
-from ratelimits.templatetags.ratelimits_waits import wait_in_words
+from ratelimits.templatetags.ratelimits_tags import wait_in_words
 
 
 def verdict(request: HttpRequest, question: Question, trial: Trial) -> dict[str, Any]:

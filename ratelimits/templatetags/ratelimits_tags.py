@@ -1,9 +1,12 @@
-"""A wait as people say it."""
+"""The tags and filters that any of our pages may use."""
 
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from django import template
+from django.utils.html import format_html
 from django.utils.timesince import timeuntil
 from django.utils.translation import ngettext
 
@@ -11,6 +14,20 @@ from ratelimits.engine.rates import DAY, HOUR, MINUTE
 
 register = template.Library()
 _START = datetime(2001, 1, 1, tzinfo=UTC)  # any will do
+
+
+@register.simple_tag(takes_context=True)
+def nonce(context: template.Context) -> str:
+    """The attribute that lets a script or a style through a Content Security Policy, where the
+    site has a `csp_nonce`. Django's is falsy until it is read."""
+    value = context.get("csp_nonce")
+    return "" if value is None else format_html('nonce="{}"', value)
+
+
+@register.filter
+def pairs(mapping: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Its items, by key. In a template, `.items` would find a meter or a label called "items"."""
+    return [(key, mapping[key]) for key in sorted(mapping)]
 
 
 @register.filter
