@@ -16,6 +16,7 @@ ACTIONS = (
     *(gettext_noop("deleted"), gettext_noop("deactivated"), gettext_noop("expired")),
     *(gettext_noop("issued"), gettext_noop("rotated"), gettext_noop("revoked")),
     *(gettext_noop("imported"), gettext_noop("lifted"), gettext_noop("reset")),
+    gettext_noop("reactivated"),
 )
 
 actor: ContextVar[tuple[str, str]] = ContextVar("ratelimits_actor", default=("", ""))

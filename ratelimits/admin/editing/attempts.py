@@ -22,7 +22,7 @@ AGREED = "_agreed"
 
 
 class Held(Exception):
-    """Nothing was saved. `shown` is the context for admin/ratelimits/editing/held.html."""
+    """Nothing was saved. `shown` is context for the page that says why."""
 
     def __init__(self, **shown: Any) -> None:
         self.shown = shown

@@ -14,6 +14,3 @@ class Milestone(models.Model):
 
     class Meta:
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.digest)

@@ -17,6 +17,3 @@ class PastWindow(models.Model):
         constraints = (
             models.UniqueConstraint(fields=("digest", "starts"), name="ratelimits_window_once"),
         )
-
-    def __str__(self) -> str:
-        return f"{self.taken} of {self.amount}"

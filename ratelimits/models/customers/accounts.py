@@ -253,6 +253,3 @@ class PastTerms(models.Model):
         verbose_name = _("past plan")
         verbose_name_plural = _("past plans")
         default_permissions = ()
-
-    def __str__(self) -> str:
-        return self.plan_name

@@ -11,7 +11,6 @@ from ratelimits.admin.insight.why.question import Question
 from ratelimits.core.access import check_key
 from ratelimits.core.admission import Admission, Origin
 from ratelimits.core.foresee import foresee
-from ratelimits.core.refusals import Refusal
 from ratelimits.core.routes import Route
 from ratelimits.engine import io
 from ratelimits.http.site.catalog import request_to, route_to
@@ -65,17 +64,14 @@ def _admit(target: Target, sender: Caller, origin: Origin) -> Admission:
     route, by_view = target.route, _authenticates_keys(target.match)
     if sender.key and (refusal := check_key(sender, origin.address)):
         if route.planned or route.takes_keys or by_view:
-            return Admission(route, sender, refusal=_refuse_key(route, origin, refusal))
+            if refusal.status == 401:  # too many of those make a 429
+                asking = count_bad_credential(False, route.snapshot, origin, only_ask=True)
+                refusal = io.run(asking) or refusal
+            return Admission(route, sender, refusal=refusal)
         sender = Caller(origin.address.subject)
     if route.free:
         return Admission(route)
     return foresee(sender, route, route.cost if target.match or not target.path else 1, origin)
-
-
-def _refuse_key(route: Route, origin: Origin, refusal: Refusal) -> Refusal:
-    if refusal.status != 401:
-        return refusal
-    return io.run(count_bad_credential(False, route.snapshot, origin, only_ask=True)) or refusal
 
 
 def _authenticates_keys(match: ResolverMatch | None) -> bool:

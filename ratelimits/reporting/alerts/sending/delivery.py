@@ -39,17 +39,13 @@ def deliver(only: QuerySet[Delivery] | None = None) -> int:
         if time.monotonic() > deadline:
             break
         queue = unsent.filter(for_staff=for_staff, channel=kind, destination_id=destination)
-        sent += _send(kinds().get(kind) or _NotInstalled(), queue.order_by("created_at"))
+        sent += _send(kinds().get(kind) or Channel(), queue.order_by("created_at"))
     return sent
 
 
 def retry(deliveries: QuerySet[Delivery]) -> int:
     """Make those that failed or are waiting due now, and return how many they are."""
     return deliveries.filter(state__in=RETRIABLE).update(state=State.WAITING, due_at=now())
-
-
-class _NotInstalled(Channel):
-    """For a kind that is missing from this process's ALERT_CHANNELS."""
 
 
 def _send(channel: Channel, queue: QuerySet[Delivery]) -> int:
