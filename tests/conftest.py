@@ -17,7 +17,7 @@ pytest_plugins = ["tests.support.wheel", "tests.support.urls", "tests.support.li
 
 # These only store a policy and read it back, which tests/policy does on each database.
 SAME_ON_ANY_DATABASE = (
-    "tests/admin/test_rules_and_bans.py::test_fifty_thousand_pasted_networks",
+    "tests/admin/policy/test_rules_and_bans.py::test_fifty_thousand_pasted_networks",
     "tests/core/",
     "tests/edge/",
     "tests/engine/",
@@ -31,7 +31,7 @@ SAME_ON_ANY_DATABASE = (
 SQL = (
     "tests/admin/editing/test_conflicts.py",
     "tests/models/",
-    "tests/reporting/alerts/test_delivery.py",
+    "tests/reporting/alerts/sending/test_delivery.py",
     "tests/reporting/billing/test_statements.py",
     "tests/reporting/billing/test_overage.py",
     "tests/reporting/usage/test_batches.py",
