@@ -277,7 +277,7 @@ def _make_run(app_config: AppConfig, using: str, **kwargs: Any) -> None:
     """Ahead of the first runs, which would race to insert it. `flush` sends the signal too."""
     if app_config.label != "ratelimits":
         return
-    apps = kwargs.get("apps", app_config.apps)  # as migrated, which may not be to the end
+    apps: Any = kwargs.get("apps", app_config.apps)  # as migrated, which may not be to the end
     if Run._meta.db_table in connections[using].introspection.table_names():
         with suppress(LookupError):  # after `migrate ratelimits zero --fake`
             apps.get_model("ratelimits.Run").objects.using(using).get_or_create(pk=1)

@@ -84,9 +84,8 @@ def rotate(request: HttpRequest, grant: Grant, pk: int) -> HttpResponse:
     rotated = _make_key(
         request, form, lambda seed: keys.rotate(grant, key, form.cleaned_data["overlap"], seed)
     )
-    return rotated or show(
-        request, grant, "keys/rotate", _("Rotate %s") % key.name, key=key, form=form
-    )
+    title = _("Rotate %s") % key.name
+    return rotated or show(request, grant, "keys/rotate", title, key=key, form=form)
 
 
 @page("GET", "HEAD", "POST")

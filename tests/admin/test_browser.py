@@ -11,6 +11,8 @@ def test_a_key_is_issued_and_copied_and_a_reload_issues_no_other(signed_in, live
     page, ann = signed_in, User.objects.create(username="ann")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.goto(f"{live_server}{ADMIN}/account/{acme.pk}/change/")
+    page.set_viewport_size({"width": 1030, "height": 720})
+    page.locator("#content h2").first.click(position={"x": 9, "y": 9})  # no tool covers its name
     page.get_by_role("link", name="Issue a key").click()
     page.fill("#id_name", "ci")
     page.click(".field-user .select2-selection")
