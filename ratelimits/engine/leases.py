@@ -15,7 +15,7 @@ from ratelimits.engine.store import store
 LIFETIME = 0.25
 MAX_BATCH = 1000
 _SWEEP = 0.1
-_MEANT_TO_LAST = 0.6 * LIFETIME  # so that most batches are used up, and need no handing back
+_MEANT_TO_LAST = 0.8 * LIFETIME  # so that most batches are used up, and need no handing back
 Key = tuple[Budget, Subjects, int]  # with the cost
 
 
@@ -40,9 +40,9 @@ class Lease:
 
 
 def _next_batch(spent: int, seconds: float) -> int:
-    """At the pace of the last one, and at most four times as many."""
-    wanted = int(spent * _MEANT_TO_LAST / max(seconds, 1e-6))
-    return max(min(wanted, 4 * spent, MAX_BATCH), 1)
+    """This call, and those to come at the last lease's pace. It grows at most fourfold."""
+    to_come = int(spent * _MEANT_TO_LAST / max(seconds, 1e-6))
+    return min(1 + to_come, 4 * spent, MAX_BATCH)
 
 
 class Leases:

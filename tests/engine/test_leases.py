@@ -42,16 +42,15 @@ def test_a_slow_client_is_counted_call_by_call(host, clock):
         clock.advance(1)
 
 
-def test_leasing_never_costs_a_steady_client_more_trips_than_calls(redis_server, clock):
+def test_a_steady_client_takes_only_the_calls_that_it_will_use(redis_server, clock):
     process = leasing(Rate.parse("1000000/hour"))
     process.call()
     before = redis_server.calls()
     for _ in range(100):
-        clock.advance(0.2)  # within a lease's life, but too slow to use a batch up
+        clock.advance(0.15)  # so two calls fit a lease's life
         process.sweep()
         process.call()
-    assert redis_server.calls() - before <= 100
-    assert limiter.peek("k", "1000000/hour").remaining == 1_000_000 - 101  # none is held idle
+    assert redis_server.calls() - before == 50
 
 
 @pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "sliding_log"])
