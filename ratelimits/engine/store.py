@@ -58,7 +58,7 @@ class Store:
         self.local = Local()
         self.refusals = Refusals()
         self.shares = Shares(self.local, prefix)
-        self._debts = Debts()
+        self.debts = Debts()
         self._name = secrets.token_hex(6)
         self._decided = False
         self._may_have_lost = True  # Redis, while no process was watching
@@ -123,7 +123,7 @@ class Store:
             return not back.degraded
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, CHARGE, 0, -1, 0, token)
-        self._debts.add(budget, subjects, cost, -times, paid.at, recorded=paid.owed)
+        self.debts.add(budget, subjects, cost, -times, paid.at, recorded=paid.owed)
         self._locally(budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
         return False
 
@@ -180,7 +180,7 @@ class Store:
         if isinstance(answer, bytes) and (paid := budget.read(answer, call.mode)):
             await self.refund(True, budget, subjects, call.cost, paid, call.token, paid.granted)
         elif isinstance(answer, Unavailable) and answer.maybe_ran:
-            self._debts.add_unanswered(budget, subjects, call, served=False)
+            self.debts.add_unanswered(budget, subjects, call, served=False)
 
     async def _in_parts(
         self,
@@ -248,13 +248,13 @@ class Store:
         else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
             decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
         if asks and failure.maybe_ran:
-            self._debts.add_unanswered(budget, subjects, sent, served=decision.allowed)
+            self.debts.add_unanswered(budget, subjects, sent, served=decision.allowed)
         elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
             decision.owed = call.times > 0
             if decision.owed:
-                self._debts.add(budget, subjects, call.cost, call.times, decision.at, recorded=True)
+                self.debts.add(budget, subjects, call.cost, call.times, decision.at, recorded=True)
             else:
-                self._debts.add_refund(budget, subjects, call)
+                self.debts.add_refund(budget, subjects, call)
         return decision
 
     def _locally(self, budget: Budget, subjects: Subjects, call: Call) -> Decision:
@@ -327,12 +327,12 @@ class Store:
             redis_failing.send(Store)
 
     def _pay_debts(self) -> None:
-        for counter, subject, when, units in self._debts.take():
+        for counter, subject, when, units in self.debts.take():
             try:
                 self.amend(Budget.alone(counter), subject, CHARGE, units, 1, when)
             except Unavailable as failure:
                 if not failure.maybe_ran:
-                    self._debts.owe(counter, subject, when, units)
+                    self.debts.owe(counter, subject, when, units)
             if units < 0 and counter.is_quota:
                 Shares.record.lowered(counter, subject)
 

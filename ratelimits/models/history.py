@@ -218,6 +218,18 @@ class Hold(models.Model):
         default_permissions = ()
 
 
+class Refund(models.Model):
+    """One that Redis is still owed by a process that stopped during an outage."""
+
+    counter = models.TextField()  # Counter.dump(), as JSON
+    subject = models.TextField()
+    at = models.BigIntegerField()  # as in engine.outage.Debts
+    units = models.PositiveBigIntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+
 class SavedBatch(models.Model):
     """A batch of tallies that is safe in SQL, and has yet to be added to history."""
 

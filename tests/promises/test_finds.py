@@ -310,14 +310,16 @@ def test_a_reservation_that_is_settled_while_it_is_restored_does_not_come_back(s
     assert not Hold.objects.exists()
 
 
-def test_an_estimate_comes_back_though_the_process_that_settled_it_in_an_outage_is_gone(site):
-    account = make_account(make_plan("20/month"))
+@pytest.mark.parametrize(("rate", "ends"), [("20/month", Site.kill), ("20/hour", Site.restart)])
+def test_an_estimate_comes_back_though_its_process_ends_in_an_outage(site, rate, ends):
+    account = make_account(make_plan(rate))
     reservation = limiter.reserve(account, 7)
     periodic.run()
     site.back_up_redis()
     site.stop_redis()
     reservation.settle(2)
-    site.restart()
+    site.wait(1)
+    ends(site)
     site.start_redis()
     site.wait(RECOVERY)
     assert_left(account, 18)

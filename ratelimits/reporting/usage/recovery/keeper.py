@@ -142,6 +142,8 @@ class Keeper:
         try:
             if self.save():
                 collection.store_saved()
+            if self._store.server and self._store.server.down_since and not schemas.was_dropped():
+                restore.leave_refunds(self._store)
         except Exception as error:  # whatever is wrong, the process goes on stopping
             logger.warning("SQL did not take this process's last tallies. %r", error)
 

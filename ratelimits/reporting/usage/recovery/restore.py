@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import logging
 import time
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,8 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import CHARGE, RESET, RESTORE, Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.store import store
-from ratelimits.models import Hold, Quota, Run
+from ratelimits.engine.store import Store, store
+from ratelimits.models import Hold, Quota, Refund, Run
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
@@ -100,6 +101,16 @@ def doubt(using: str, charges: Iterable[Spent]) -> None:
             holds.of(using, [subject]).update(placed=0)
 
 
+def leave_refunds(counting: Store) -> None:
+    """For a process that stops while Redis is down. Another takes them on when it is back."""
+    rows = [
+        Refund(counter=json.dumps(counter.dump()), subject=subject, at=at, units=-units)
+        for counter, subject, at, units in counting.debts.take()
+        if units < 0
+    ]
+    Refund.objects.bulk_create(rows, batch_size=200)
+
+
 def charge_owed() -> None:
     """Add what an outage served. Raises Unavailable.
 
@@ -110,6 +121,9 @@ def charge_owed() -> None:
     with Run.lock():
         rows = list(owing.filter(ends_at__gt=moment(clock.now())))
         owing.update(owed=0)
+        for refund in Refund.objects.all():
+            store().debts.owe(counter_of(refund.counter), refund.subject, refund.at, -refund.units)
+            refund.delete()
     # Longest first, or a new counter would take over a shorter one's debt and then add its own.
     rows.sort(key=lambda row: -counter_of(row.counter).rate.period)
     for some in chunks(rows):
