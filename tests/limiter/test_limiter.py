@@ -205,6 +205,16 @@ def test_an_async_slot_can_be_waited_for(host):
     assert most == 2
 
 
+def test_a_slot_that_nobody_renews_lapses_within_15_seconds(host, clock):
+    with limiter.slot("k", "1 concurrent"):  # no background job runs, as in a killed worker
+        clock.advance(14)
+        with pytest.raises(limiter.Refused), limiter.slot("k", "1 concurrent"):
+            pass
+        clock.advance(1)
+        with limiter.slot("k", "1 concurrent") as slot:
+            assert slot.decision.allowed
+
+
 def test_a_slot_is_handed_to_a_task_and_lapses_if_none_comes(host, clock):
     def take():
         with limiter.slot("k", "1 concurrent") as slot:

@@ -139,7 +139,7 @@ class Pool(redis.ConnectionPool):
 )
 def test_a_check_names_a_pool_class_of_the_sites_own(configure, redis_server, alias, named):
     configure(redis_server.url, alias)
-    messages = [found.msg for found in checks.run_checks() if found.id == "ratelimits.W020"]
+    messages = [m.msg for m in checks.run_checks(tags=["ratelimits"]) if m.id == "ratelimits.W020"]
     assert [f"{__name__}.Pool" in message for message in messages] == [True] * named
 
 
