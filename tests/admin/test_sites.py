@@ -57,8 +57,6 @@ def test_a_sites_own_page_for_a_model_is_kept():
 
 
 UNDER_UNFOLD = """
-import sys
-del sys.modules["pygments"]  # which a test site hides, and pytest needs
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.test import Client

@@ -15,8 +15,6 @@ from tests.support.servers import eventually, free_port, listening
 ROOT = Path(__file__).parents[2]
 SETTINGS = """
 from tests.site.settings import *
-import sys  # DRF loads these if it finds them, which slows the start of every process
-sys.modules |= dict.fromkeys(["django.contrib.postgres.fields", "markdown", "pygments"])
 DATABASES = {{"default": {{
     "ENGINE": "django.db.backends.sqlite3", "NAME": {database!r},
     "OPTIONS": {{"timeout": 20, "transaction_mode": "IMMEDIATE",
