@@ -23,7 +23,6 @@ BUTTONS = ("_save", "_continue", "_addanother")
 TWICE = _("That form was sent twice. It was acted on once.")
 SECRET_SHOWN_FOR = timedelta(minutes=1)  # to a form that is sent again
 _KEPT = timedelta(days=30)
-_LOCK = "lock"
 
 
 class Repeated(Exception):
@@ -60,8 +59,8 @@ def issued_key(request: HttpRequest) -> tuple[APIKey | None, str]:
 def claim(request: HttpRequest) -> Submission:
     """Raises Repeated. A rollback gives the claim up."""
     digest = hashlib.sha256((seed(request) or new_token()).encode()).hexdigest()
-    submissions = Submission.objects.using(database())
-    submissions.filter(at__lt=timezone.now() - _KEPT).delete()
+    submissions = Submission.objects.all()
+    submissions.filter(at__lt=timezone.now() - _KEPT).exclude(digest=Submission.LOCK).delete()
     try:
         with transaction.atomic(database()):
             return submissions.create(digest=digest)
@@ -71,7 +70,6 @@ def claim(request: HttpRequest) -> Submission:
 
 def lock() -> None:
     """Keep other staff's edits waiting until this transaction ends."""
-    submissions = Submission.objects.using(database())
     # An UPDATE, since SQLite has no SELECT FOR UPDATE.
-    while not submissions.filter(digest=_LOCK).update(at=timezone.now()):
-        submissions.bulk_create([Submission(digest=_LOCK)], ignore_conflicts=True)
+    if not Submission.objects.filter(digest=Submission.LOCK).update(at=timezone.now()):
+        Submission.objects.create(digest=Submission.LOCK)  # it has been deleted since `migrate`

@@ -1,6 +1,6 @@
 """Policy, keys, history and alerts, as rows."""
 
-from ratelimits.models import loading  # noqa: F401 (importing connects its receivers)
+from ratelimits.models import loading, lock_rows  # noqa: F401 (importing connects their receivers)
 from ratelimits.models.alerts.channels import AlertChannel
 from ratelimits.models.alerts.deliveries import Delivery
 from ratelimits.models.alerts.incidents import Alert

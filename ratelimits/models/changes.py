@@ -67,6 +67,8 @@ class Change(models.Model):
 class Submission(models.Model):
     """An admin form that has been acted on, so that sending it again does nothing."""
 
+    LOCK = "lock"  # the digest of one more row, which every edit by staff locks
+
     digest = models.CharField(max_length=64, primary_key=True)
     at = models.DateTimeField(default=timezone.now, db_index=True)
     led_to = models.TextField(blank=True)  # the address that its answer redirected to

@@ -6,14 +6,12 @@ Hours and days are UTC's. Ids and slugs are plain values, so history outlives wh
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from django.apps import AppConfig
 from django.conf import settings
-from django.db import connections, models, router, transaction
-from django.dispatch import receiver
+from django.db import models, router, transaction
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.engine import clock
@@ -282,14 +280,3 @@ class Run(models.Model):
             if not cls.objects.filter(pk=1).update(token=models.F("token")):
                 cls.objects.create(pk=1)  # it has been deleted since `migrate`
             yield using
-
-
-@receiver(models.signals.post_migrate)
-def _make_run(app_config: AppConfig, using: str, **kwargs: Any) -> None:
-    """Ahead of the first runs, which would race to insert it. `flush` sends the signal too."""
-    if app_config.label != "ratelimits":
-        return
-    apps: Any = kwargs.get("apps", app_config.apps)  # as migrated, which may not be to the end
-    if Run._meta.db_table in connections[using].introspection.table_names():
-        with suppress(LookupError):  # after `migrate ratelimits zero --fake`
-            apps.get_model("ratelimits.Run").objects.using(using).get_or_create(pk=1)

@@ -11,6 +11,7 @@ from django.dispatch import receiver
 
 from ratelimits import runtime
 from ratelimits.models.base import Checked
+from ratelimits.models.keys import APIKey
 from ratelimits.models.policy.limits import Limit
 from ratelimits.models.policy.plans import Plan
 
@@ -27,6 +28,28 @@ def _unmentioned() -> set[int]:
 def _refuse_broken(instance: Any, raw: bool, **kwargs: Any) -> None:
     if raw and isinstance(instance, Checked) and (problem := instance.problem()):
         raise CommandError(problem)  # which rolls the whole load back
+
+
+@runtime.part
+def _loaded_keys() -> set[int]:
+    return set()
+
+
+@receiver(post_save, sender=APIKey)
+def _key_loaded(instance: APIKey, raw: bool, using: str, **kwargs: Any) -> None:
+    if raw:
+        _loaded_keys().add(instance.pk)
+        transaction.on_commit(_loaded_keys().clear, using)
+
+
+@receiver(pre_save, sender=Limit)
+def _refuse_stray_cap(instance: Limit, raw: bool, **kwargs: Any) -> None:
+    """A cap names its key by id, which on another site is somebody else's key."""
+    if raw and instance.pk is None and instance.key_id and instance.key_id not in _loaded_keys():
+        raise CommandError(
+            f'The file has a new cap of "{instance.rate}" on key {instance.key_id}, but not that '
+            "key. Take the cap out, or move the policy with ratelimits_policy."
+        )
 
 
 @receiver(post_save, sender=Plan)

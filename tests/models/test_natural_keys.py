@@ -5,7 +5,7 @@ import json
 import pytest
 from django.core.management import CommandError, call_command
 
-from ratelimits.models import Account, Change, Controls, Endpoint, Limit, Plan, Rule
+from ratelimits.models import Account, APIKey, Change, Controls, Endpoint, Limit, Plan, Rule
 from ratelimits.policy import live
 from ratelimits.testing import reload_policy
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
@@ -68,6 +68,33 @@ def test_a_policy_loads_among_other_ids_and_again_after_an_edit(db, tmp_path, su
     assert policy() == ([("Local", str(own)), *edited[0]], *edited[1:])
     assert list(Limit.objects.values_list("pk", flat=True)) == ids
     assert statuses(client, 2) == [200, 429]
+
+
+def test_a_cap_never_lands_on_another_sites_key(db, tmp_path):
+    account = make_account(make_plan("9/minute"))
+    staged, _ = APIKey.objects.issue(account=account, name="staging")
+    Limit.objects.create(key=staged, rate="1/day")
+    policy_file, key_id = dump(tmp_path / "policy.json"), staged.pk
+    call_command("loaddata", policy_file, verbosity=0)  # at home, where it changes nothing
+    staged.delete()
+    APIKey.objects.issue(account=account, name="a customer's", pk=key_id)
+
+    with pytest.raises(CommandError, match=f'cap of "1/day" on key {key_id}'):
+        call_command("loaddata", policy_file, verbosity=0)
+
+    assert not Limit.objects.filter(key=key_id).exists()
+
+
+@pytest.mark.parametrize("options", [(), ("--natural-foreign", "--natural-primary")])
+def test_a_backup_brings_a_deleted_cap_back(db, tmp_path, options):
+    key, _ = APIKey.objects.issue(account=make_account(make_plan("9/minute")), name="ci")
+    cap, backup = Limit.objects.create(key=key, rate="1/day"), tmp_path / "all.json"
+    call_command("dumpdata", "ratelimits", *options, output=backup, verbosity=0)
+    cap.delete()
+
+    call_command("loaddata", backup, verbosity=0)
+
+    assert Limit.objects.get(key=key).rate == "1/day"
 
 
 def test_the_starter_plans_load_twice(db):

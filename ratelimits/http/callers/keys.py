@@ -64,18 +64,24 @@ async def check(
         return holder, None
     if (secret := presented(request)) is None:
         return None, None
-    digest, ours = tokens.digest(secret), _is_ours(secret)
+    digest = tokens.digest(secret)
     del secret
     try:
         holder = policy.keys.get(digest) or await io.blocking(aio, _look_up, request, policy)
     except SQLUnavailable:
         return None, refusals.unavailable()
-    if holder is None and not (ours or policy.guesses.names_imported_key(presented(request) or "")):
-        return None, None  # another package's, which was never imported
+    if holder is None and _is_another_packages(presented(request) or "", policy):
+        return None, None
     if holder and holder.user_id is not None and schemas.of_outsiders():
         holder = None  # here, its user's id is somebody else's
     confined = holder and holder.key and holder.key.networks
     return holder, access.check_key(holder, client_address(request.META) if confined else UNKNOWN)
+
+
+@sensitive_variables()
+def _is_another_packages(secret: str, policy: Policy) -> bool:
+    """One that was never imported."""
+    return not (_is_ours(secret) or policy.guesses.names_imported_key(secret))
 
 
 @sensitive_variables()

@@ -215,7 +215,7 @@ class Limit(Checked):
         owner = f":{self.key_id}" if self.key_id else self.plan.slug if self.plan else ""
         return (owner, *where, *self.identity)
 
-    natural_key.dependencies = ["ratelimits.plan", "ratelimits.endpoint"]  # type: ignore[attr-defined]
+    natural_key.dependencies = ["ratelimits.plan", "ratelimits.endpoint", "ratelimits.apikey"]  # type: ignore[attr-defined]
 
     def save(self, *args: Any, by_customer: bool = False, **kwargs: Any) -> None:
         """A customer's cap becomes the staff's once anyone else has saved it."""

@@ -9,10 +9,21 @@ from datetime import timedelta
 
 import pytest
 from django.db import connection
-from django.test import Client
+from django.test import Client, RequestFactory
 from django.utils import timezone
 
-from ratelimits.models import Account, AlertRule, Ban, Change, Controls, Limit, Override, Rule
+from ratelimits.http import submissions
+from ratelimits.models import (
+    Account,
+    AlertRule,
+    Ban,
+    Change,
+    Controls,
+    Limit,
+    Override,
+    Rule,
+    Submission,
+)
 from ratelimits.models.changes import acting
 from tests.admin.pages import ADMIN, again, effects, filled, submit, told
 from tests.support.policy import keyed_client, make_plan
@@ -218,3 +229,11 @@ def test_forms_that_arrive_together_act_once_and_lose_nothing(admin_client, acme
     edited = at_once(f"account/{acme.pk}/change/", *({"name": f"Name {n}"} for n in range(4)))
     assert sorted(page.status_code for page in edited) == [200, 200, 200, 302]
     assert sum('id="conflicts"' in page.text for page in edited) == 3
+
+
+def test_the_row_that_edits_lock_is_there_from_the_start_and_stays(db):
+    """Two transactions that race to insert it deadlock on MariaDB."""
+    lock = Submission.objects.filter(digest=Submission.LOCK)
+    assert lock.update(at=timezone.now() - timedelta(days=400)) == 1
+    submissions.claim(RequestFactory().post("/"))
+    assert lock.exists()
