@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ValidationError
-from django.db.models import IntegerField
+from django.db.models import BooleanField, IntegerField
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Coalesce
 
 from ratelimits import models, schemas
@@ -133,6 +134,21 @@ _ACCOUNT = (
     "next_plan_at",
     "next_plan_id",
 )
+# Most callers have no override, credit or cap, and their first call then takes one query. These
+# are plain SQL because the ORM takes longer to build a subquery than the database does to run it.
+_HAS_TERMS = RawSQL(
+    "EXISTS (SELECT 1 FROM ratelimits_override WHERE account_id = ratelimits_account.id)"
+    " OR EXISTS (SELECT 1 FROM ratelimits_credit WHERE account_id = ratelimits_account.id)",
+    (),
+    BooleanField(),
+)
+_MAY_HAVE_CAPS = RawSQL(  # they hold for a whole chain of rotations
+    "ratelimits_apikey.lineage IS NOT NULL OR ratelimits_apikey.rotated_at IS NOT NULL"
+    " OR EXISTS (SELECT 1 FROM ratelimits_limit WHERE key_id = ratelimits_apikey.id)",
+    (),
+    BooleanField(),
+)
+_ITS_ACCOUNT = (*(f"account__{name}" for name in _ACCOUNT), _HAS_TERMS)
 _NO_SCOPES: frozenset[str] = frozenset()
 _NO_CREDIT = (Credit(0, 0),)
 _PLAIN = Variant(Calendar(), ())
@@ -140,10 +156,11 @@ _PLAIN = Variant(Calendar(), ())
 
 def read_keys(using: str, digests: Collection[str]) -> Iterator[tuple[str, Caller]]:
     fields = ["digest", "pk", "name", "hint", "lineage", "scopes", "networks", "expires_at"]
-    fields += ["revoked_at", "user_id", *(f"account__{name}" for name in _ACCOUNT)]
-    rows = list(models.APIKey.objects.using(using).filter(digest__in=digests).values_list(*fields))
-    accounts = _accounts(using, {row[10:] for row in rows})
-    caps = _caps(using, {row[4] or row[1] for row in rows})
+    keys = models.APIKey.objects.using(using).filter(digest__in=digests).order_by()
+    rows = list(keys.values_list(*fields, "revoked_at", "user_id", *_ITS_ACCOUNT, _MAY_HAVE_CAPS))
+    accounts = _accounts(using, {row[10:-1] for row in rows})
+    capped = {row[4] or row[1] for row in rows if row[-1]}
+    caps = _caps(using, capped) if capped else {}
     active = _active_users(using, {row[9] for row in rows} - {None})
     for digest, pk, name, hint, lineage, scopes, networks, expiry, revoked, user_id, *rest in rows:
         expires = expiry.timestamp() if expiry else float("inf")
@@ -156,8 +173,7 @@ def read_keys(using: str, digests: Collection[str]) -> Iterator[tuple[str, Calle
 
 def read_users(using: str, user_ids: Collection[Any]) -> Iterator[tuple[Any, Caller]]:
     members = models.Membership.objects.using(using).filter(user__in=user_ids)
-    fields = [f"account__{name}" for name in _ACCOUNT]
-    rows = {str(row[0]): row[1:] for row in members.values_list("user_id", *fields)}
+    rows = {str(row[0]): row[1:] for row in members.values_list("user_id", *_ITS_ACCOUNT)}
     accounts = _accounts(using, set(rows.values()))
     for user_id in user_ids:
         if row := rows.get(str(user_id)):
@@ -171,8 +187,7 @@ def read_applications(using: str, ids: Collection[Any]) -> Iterator[tuple[Any, C
         rows = provider_applications().filter(pk__in=ids)
         known = list(rows.values_list("pk", "client_id", "name"))
     tied = models.OAuthApplication.objects.using(using).filter(client_id__in=[r[1] for r in known])
-    fields = [f"account__{name}" for name in _ACCOUNT]
-    owners = {row[0]: row[1:] for row in tied.values_list("client_id", *fields)}
+    owners = {row[0]: row[1:] for row in tied.values_list("client_id", *_ITS_ACCOUNT)}
     accounts = _accounts(using, set(owners.values()))
     for pk, client_id, name in known:
         if owner := owners.get(client_id):
@@ -188,22 +203,15 @@ def lone_application(id: object, name: str = "") -> Caller:
 
 
 def read_accounts(using: str, ids: Collection[int]) -> Iterator[tuple[int, Caller]]:
-    rows = set(models.Account.objects.using(using).filter(pk__in=ids).values_list(*_ACCOUNT))
-    return (
-        (pk, Caller(Kind.ACCOUNT.of(pk), account)) for pk, account in _accounts(using, rows).items()
-    )
+    rows = models.Account.objects.using(using).filter(pk__in=ids)
+    accounts = _accounts(using, set(rows.values_list(*_ACCOUNT, _HAS_TERMS)))
+    return ((pk, Caller(Kind.ACCOUNT.of(pk), account)) for pk, account in accounts.items())
 
 
 def _accounts(using: str, rows: Collection[tuple[Any, ...]]) -> dict[int, Account]:
-    overrides: dict[int, list[Override]] = {}
-    current = models.Override.objects.using(using).filter(account__in=[row[0] for row in rows])
-    for o in current.lasting_past(moment(clock.now() - 60)).order_by("starts_at", "pk"):
-        times = (o.starts_at.timestamp(), o.ends_at.timestamp() if o.ends_at else math.inf)
-        overrides.setdefault(o.account_id, []).append(
-            Override(*times, o.limit_id, o.amount, o.percent)
-        )
-    accounts, credits = {}, _credits(using, [row[0] for row in rows])
-    for pk, plan_id, suspended, time_zone, billing_day, moves_at, moves_to in rows:
+    ids, accounts = [row[0] for row in rows if row[-1]], {}
+    overrides, credits = (_overrides(using, ids), _credits(using, ids)) if ids else ({}, {})
+    for pk, plan_id, suspended, time_zone, billing_day, moves_at, moves_to, _ in rows:
         variant = Variant(
             calendar_of(time_zone, billing_day),
             tuple(overrides.get(pk, ())),
@@ -213,6 +221,17 @@ def _accounts(using: str, rows: Collection[tuple[Any, ...]]) -> dict[int, Accoun
         plain = variant == _PLAIN and not next_plan
         accounts[pk] = Account(pk, plan_id, suspended, None if plain else variant, next_plan)
     return accounts
+
+
+def _overrides(using: str, ids: Collection[int]) -> dict[int, list[Override]]:
+    overrides: dict[int, list[Override]] = {}
+    rows = models.Override.objects.using(using).filter(account__in=ids)
+    for o in rows.lasting_past(moment(clock.now() - 60)).order_by("starts_at", "pk"):
+        times = (o.starts_at.timestamp(), o.ends_at.timestamp() if o.ends_at else math.inf)
+        overrides.setdefault(o.account_id, []).append(
+            Override(*times, o.limit_id, o.amount, o.percent)
+        )
+    return overrides
 
 
 def _credits(using: str, ids: Collection[int]) -> dict[int, dict[str, tuple[Credit, ...]]]:

@@ -194,6 +194,13 @@ def test_rotation_overlaps_and_gives_no_fresh_budget():
     assert statuses(new, 1) == [401]
 
 
+def test_a_plain_keys_first_use_takes_one_query(db, django_assert_num_queries):
+    client = keyed_client(make_account(make_plan("9/minute")))
+    policy().current()
+    with django_assert_num_queries(3):  # with the savepoint that spares the test's transaction
+        assert client.get("/plain/").status_code == 200
+
+
 def test_a_malformed_key_costs_no_sql(client, django_assert_num_queries):
     client.get("/plain/")
     with django_assert_num_queries(0):
