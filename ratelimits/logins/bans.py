@@ -23,6 +23,7 @@ from ratelimits.logins.failures import exact_budget
 from ratelimits.logins.names import Name
 from ratelimits.models import Ban
 from ratelimits.models.changes import acting
+from ratelimits.models.writing import giving_way
 from ratelimits.policy import live
 from ratelimits.subjects import Kind, Subject
 
@@ -62,7 +63,7 @@ class Bans:
 
     def _in_background(self) -> None:
         if self._refused or self._lockouts:
-            with contextlib.suppress(Error):
+            with contextlib.suppress(Error), giving_way():
                 self.write()
 
     def write(self) -> None:

@@ -148,7 +148,7 @@ _MAY_HAVE_CAPS = RawSQL(  # they hold for a whole chain of rotations
     (),
     BooleanField(),
 )
-_ITS_ACCOUNT = (*(f"account__{name}" for name in _ACCOUNT), _HAS_TERMS)
+_ITS_ACCOUNT: tuple[Any, ...] = (*(f"account__{name}" for name in _ACCOUNT), _HAS_TERMS)
 _NO_SCOPES: frozenset[str] = frozenset()
 _NO_CREDIT = (Credit(0, 0),)
 _PLAIN = Variant(Calendar(), ())

@@ -7,6 +7,7 @@ from ratelimits.conf import conf
 from ratelimits.engine import clock
 from ratelimits.models import Account, Run
 from ratelimits.models.history import moment
+from ratelimits.models.writing import giving_way
 from ratelimits.reporting.alerts import evaluation as alerts
 from ratelimits.reporting.alerts.sending import delivery
 from ratelimits.reporting.billing import closing, telling
@@ -16,6 +17,7 @@ from ratelimits.reporting.usage.tallies import tallies
 INTERVAL = 30.0  # seconds
 
 
+@giving_way()
 def run() -> None:
     """A step that raises does not keep the later ones from running, but the run does not count."""
     in_order = (

@@ -1,4 +1,6 @@
-"""On SQLite with Django's defaults, an edit waits for another process's write."""
+"""On SQLite with Django's defaults, our writes and the site's fail none of each other's."""
+
+import pytest
 
 from tests.support.site import Site
 
@@ -11,6 +13,34 @@ other.execute("UPDATE ratelimits_plan SET name = 'Q'")
 threading.Timer(0.3, other.commit).start()
 print(APIKey.objects.issue(account=account, name="ci")[0].name)
 """
+# As a login does under ATOMIC_REQUESTS: read, work, and then write.
+INSIDE_THE_SITES_TRANSACTION = """
+import threading
+from django.db import connection, transaction
+from ratelimits import limiter
+from ratelimits.reporting import periodic
+from ratelimits.reporting.usage.tallies import tallies
+from ratelimits.scheduler import Scheduler
+Scheduler.paused = True
+connection.cursor().execute("PRAGMA journal_mode=DELETE")
+plan = Plan.objects.create(slug="p", name="P")
+limiter.admit(Account.objects.create(slug="a", name="A", plan=plan))
+tallies().flush()
+background = threading.Thread(target=%s)
+with transaction.atomic():
+    Plan.objects.count()
+    background.start()
+    background.join(0.5)  # it cannot end, and has long since come to its first write
+    Plan.objects.update(name="Q")
+background.join()
+print(Plan.objects.get().name, Traffic.objects.exists())
+"""
+
+
+@pytest.mark.parametrize("work", ["tallies().keeper.tick", "periodic.run"])
+def test_background_work_waits_for_the_sites_transaction(tmp_path, work):
+    site = Site(tmp_path, settings='DATABASES["default"]["OPTIONS"] = {}\n')
+    assert site.shell(INSIDE_THE_SITES_TRANSACTION % work) == "Q True"
 
 
 def test_issuing_a_key_waits_for_the_periodic_run(tmp_path):

@@ -133,7 +133,7 @@ def test_the_tutorial_leads_from_the_install_to_an_alert(shell, redis_server):
 
 
 def test_with_a_custom_user_atomic_requests_languages_and_jwt(shell, redis_server):
-    shell.create(redis_server.url, UNUSUAL_SETTINGS + docs.example("install", "SQLite"))
+    shell.create(redis_server.url, UNUSUAL_SETTINGS)
     shell.append("mine/urls.py", docs.example("publishing", "Usage and plans"))
     shell.append("mine/urls.py", UNUSUAL_URLS)
     shell.append("people/models.py", PERSON)

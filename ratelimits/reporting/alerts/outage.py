@@ -19,6 +19,7 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.models import Alert, AlertRule, Delivery
 from ratelimits.models.history import moment, now
+from ratelimits.models.writing import giving_way
 from ratelimits.reporting.alerts import incidents, states
 from ratelimits.reporting.alerts.incidents import Finding
 from ratelimits.reporting.alerts.sending import delivery, outbox
@@ -48,7 +49,8 @@ class Watch:
             return
         self._reported = time.monotonic()
         try:
-            self.look()
+            with giving_way():
+                self.look()
         except DatabaseError as error:
             message = "Staff cannot be told of the Redis outage, since SQL fails too (%s)."
             notices().log(logging.ERROR, message, type(error).__name__)

@@ -12,6 +12,7 @@ from ratelimits import runtime, schemas
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import Store
 from ratelimits.models import Run
+from ratelimits.models.writing import giving_way
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import carrying, collection
 from ratelimits.reporting.usage.inbox import Batch
@@ -79,6 +80,7 @@ class Keeper:
             message = "SQL has failed for so long that only Redis has the oldest tallies."
             notices().log(logging.ERROR, message)
 
+    @giving_way()
     def tick(self) -> None:
         if _databases() != self._databases:
             return
