@@ -62,7 +62,10 @@ def site(pinned: bool = True, via: Any = None, **more: Any) -> Iterator[tuple[Re
                     "ENGINE": "django.db.backends.sqlite3",
                     "NAME": f"{folder}/db.sqlite3",
                     "CONN_MAX_AGE": None,
-                    "OPTIONS": {"init_command": "PRAGMA synchronous=OFF; PRAGMA journal_mode=WAL"},
+                    "OPTIONS": {
+                        "transaction_mode": "IMMEDIATE",
+                        "init_command": "PRAGMA synchronous=OFF; PRAGMA journal_mode=WAL",
+                    },
                 }
             },
             CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": url}},

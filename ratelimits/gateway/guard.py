@@ -8,6 +8,7 @@ from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http.request import HttpHeaders
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.csrf import csrf_exempt
 
@@ -18,6 +19,7 @@ from ratelimits.http.responses import standard_body
 from ratelimits.http.site.views import EXEMPT
 
 View = Callable[..., HttpResponse]
+_SECRET_IN_META = HttpHeaders.to_wsgi_name(SECRET)
 
 
 class BadCall(Exception):
@@ -44,7 +46,7 @@ def for_gateways(view: View) -> View:
 
 def _has_secret(request: HttpRequest) -> bool:
     return bool(conf().GATEWAY_SECRET) and constant_time_compare(
-        request.headers.get(SECRET, ""), conf().GATEWAY_SECRET or ""
+        request.META.get(_SECRET_IN_META, ""), conf().GATEWAY_SECRET or ""
     )
 
 

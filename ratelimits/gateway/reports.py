@@ -1,8 +1,10 @@
 """The upstream's report of what a call used, such as tokens, once it knows."""
 
+import functools
 import json
 from typing import Any
 
+from django.conf import settings
 from django.core import signing
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.http import require_POST
@@ -23,7 +25,12 @@ def ticket_for(admission: Admission) -> str:
     """Whom a report is charged to. It is signed, since it leaves the site."""
     caller, limits = admission.caller, admission.limits
     payer = Payer.under(caller, limits, admission.subjects) if caller and limits else Payer([])
-    return signing.Signer(salt=_SALT).sign_object(payer.dump(), compress=True)
+    return _signed(payer._replace(counted=tuple(payer.counted)), settings.SECRET_KEY)
+
+
+@functools.lru_cache(maxsize=4096)  # a client gets the same one on each call
+def _signed(payer: Payer, key: str) -> str:
+    return signing.Signer(key=key, salt=_SALT).sign_object(payer.dump(), compress=True)
 
 
 @for_gateways

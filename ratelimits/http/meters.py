@@ -2,11 +2,13 @@
 
 import contextlib
 import difflib
+import functools
 import hashlib
 import json
 import logging
 import re
 import reprlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -49,7 +51,7 @@ def read_ticket(text: str) -> dict[str, Any]:
 class Payer(NamedTuple):
     """Whom units are charged to."""
 
-    counted: list[tuple[Counter, str]]  # each counter with its subject
+    counted: Sequence[tuple[Counter, str]]  # each counter with its subject
     subject: str | None = None  # for history; None while limits are off
     plan: str = ""
     schema: str | None = None  # where it was named. The first release's tickets do not say.
@@ -134,8 +136,7 @@ class Metering(NamedTuple):
     def budget(self) -> tuple[Budget, Subjects]:
         counted = self.payer.counted
         subjects = tuple(dict.fromkeys(subject for _, subject in counted))
-        counters = (replace(c, per=subjects.index(s), meter=COST, max_delay=0) for c, s in counted)
-        return Budget(counters), subjects
+        return _budget(tuple((c, subjects.index(s)) for c, s in counted)), subjects
 
     async def add(self, aio: bool, units: int) -> Decision:
         """Charge the limits, whether it fits or not."""
@@ -163,6 +164,12 @@ class Metering(NamedTuple):
         usage = None if subject is None else (subject, plan, self.meter, self.label)
         if usage or counted:
             self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed, estimate))
+
+
+@functools.lru_cache(maxsize=4096)
+def _budget(counters: tuple[tuple[Counter, int], ...]) -> Budget:
+    """Each comes with the place of its subject, and takes the call's cost as its charge."""
+    return Budget(replace(c, per=per, meter=COST, max_delay=0) for c, per in counters)
 
 
 def _warn_of_slip(meter: str, snapshot: Snapshot) -> None:

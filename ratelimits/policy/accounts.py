@@ -1,13 +1,15 @@
 """A caller's counters, found without a request: for the admin, the usage page and tasks."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from django.db import transaction
 from django.db.models.signals import post_save
 
+from ratelimits import runtime
 from ratelimits.conf import conf
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import CHARGE, Budget
@@ -15,10 +17,10 @@ from ratelimits.engine.counters import Counter
 from ratelimits.engine.store import store
 from ratelimits.models import Account
 from ratelimits.policy.cache import SQLUnavailable
-from ratelimits.policy.callers import Caller
+from ratelimits.policy.callers import Caller, Variant
 from ratelimits.policy.limits import EffectiveLimits, plan_of, subject_of
 from ratelimits.policy.live import policy
-from ratelimits.policy.snapshot import Limit, Snapshot
+from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 from ratelimits.subjects import Kind
 
 
@@ -46,10 +48,18 @@ def account_counters(account_id: int) -> list[tuple[Counter, str]]:
     caller, snapshot = account_caller(account_id), policy().current()
     if caller is None:
         return []
-    plan = plan_of(snapshot, caller)
-    limits = [x for x in snapshot.limits(plan, None) if x.per in ("account", "everyone")]
-    effective = EffectiveLimits(snapshot, plan, limits, caller.variant())
-    return [(c, subject_of(effective.pers[c.per], caller, "")) for c in effective.budget.counters]
+    limits = _account_wide(snapshot)(plan_of(snapshot, caller), caller.variant())
+    return [(c, subject_of(limits.pers[c.per], caller, "")) for c in limits.budget.counters]
+
+
+@runtime.per_schema_cache(2)
+def _account_wide(snapshot: Snapshot) -> Callable[[Plan | None, Variant | None], EffectiveLimits]:
+    @lru_cache(maxsize=4096)
+    def under(plan: Plan | None, variant: Variant | None) -> EffectiveLimits:
+        limits = [x for x in snapshot.limits(plan, None) if x.per in ("account", "everyone")]
+        return EffectiveLimits(snapshot, plan, limits, variant)
+
+    return under
 
 
 def carry_use_across_plans() -> None:
