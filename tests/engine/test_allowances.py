@@ -201,3 +201,20 @@ def test_an_outage_serves_a_share_of_what_was_left_of_each(before, served, own_r
     assert all(call.degraded for call in calls)
     from_credits, overage = sum(c.from_credits for c in calls), sum(c.overage for c in calls)
     assert (len(calls) - from_credits - overage, from_credits, overage) == served
+
+
+@pytest.mark.parametrize("pause", [0, 1])
+@pytest.mark.parametrize(
+    ("amount", "expires_in", "after"),
+    [(0, DAY, {1: 5, 2: 1}), (3, None, {1: 5, 2: 0})],
+    ids=["a newer credit that expires sooner", "a raised amount"],
+)
+def test_a_refund_goes_to_what_paid_and_not_to_a_credit_that_was_spent_before(
+    host, clock, pause, amount, expires_in, after
+):
+    run(plan("0/month", credits=(Credit(1, 5),)), HIT, 5)
+    clock.advance(pause)
+    newer = Credit(2, 9, expires_in and clock.now + expires_in)
+    budget = plan(f"{amount}/month", credits=(Credit(1, 5), newer))
+    run(budget, CHARGE, 3, -1, run(budget, HIT, 4).at)
+    assert (spent(budget), used(budget)) == (after, [min(amount, 1)])

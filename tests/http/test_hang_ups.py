@@ -81,10 +81,14 @@ def test_a_call_that_hangs_up_while_redis_decides_pays_nothing(
             asyncio.current_task().cancel()  # as Django does
         return asend(node, *command)
 
-    with monkeypatch.context() as patch, contextlib.suppress(asyncio.CancelledError):
-        patch.setattr(Node, "asend", hang_up)
-        async_to_sync(AsyncClient().get)("/report/")
-    assert sent and client.get("/plain/")["RateLimit-Remaining"] == "98"
+    async def call_twice():
+        await AsyncClient().get("/plain/")  # which connects
+        with monkeypatch.context() as patch, contextlib.suppress(asyncio.CancelledError):
+            patch.setattr(Node, "asend", hang_up)
+            await AsyncClient().get("/report/")
+
+    async_to_sync(call_twice)()
+    assert sent and client.get("/plain/")["RateLimit-Remaining"] == "97"
 
 
 def test_a_slot_that_redis_was_giving_is_freed(client, monkeypatch):

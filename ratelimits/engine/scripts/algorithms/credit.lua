@@ -49,6 +49,15 @@ local function amend(record, _, now, units, when, same_window)
   return amended, returned
 end
 
+-- What was drawn so far in this window goes back only to the calls that came before now.
+local function set_aside(record, now)
+  local _, expiry, spent, recent, last, window_ends, earlier, _, overage =
+    struct.unpack(RECORD, record)
+  if recent == 0 or now >= window_ends then return record end
+  earlier, last = earlier + recent, math.min(last, now - 1)
+  return struct.pack(RECORD, SIZE, expiry, spent, 0, last, window_ends, earlier, last, overage)
+end
+
 local function overage_at_draw(record)
   return (struct.unpack('<d', record, SIZE - 7))
 end
@@ -58,5 +67,6 @@ local function note_overage(record, overage)
 end
 
 return {
-  count = count, amend = amend, overage_at_draw = overage_at_draw, note_overage = note_overage,
+  count = count, amend = amend, set_aside = set_aside, overage_at_draw = overage_at_draw,
+  note_overage = note_overage,
 }

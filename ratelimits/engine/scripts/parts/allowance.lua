@@ -39,6 +39,7 @@ local function draw(credits, units, now, quota_reset, overage)
   local drawn = 0
   for _, one in ipairs(credits) do
     local part = math.min(units - drawn, one.left)
+    if drawn > 0 then one.record = credit.set_aside(one.record, now) end  -- a newer grant has paid
     one.record =
       select(4, credit.count(one.record, 1, now, part, FOREVER, 0, 0, quota_reset, one.row))
     if part > 0 then one.record = credit.note_overage(one.record, overage) end
@@ -82,8 +83,13 @@ return function(count)
         local latest = since_last_draw(credits, over(before))
         local rest = -units - (same_window and math.min(-units, latest) or 0)
         paid = -give_back(credits, rest, now, call.since, same_window)
-      elseif call.mode < RESTORE and units > free then
-        paid = draw(credits, units - free, now, math.max(reset, 1), over(before))
+      elseif call.mode < RESTORE and units > 0 then
+        for _, one in ipairs(free > 0 and quota.kind == FIXED_WINDOW and credits or {}) do
+          one.record = credit.set_aside(one.record, now)  -- the amount has been raised since
+        end
+        if units > free then
+          paid = draw(credits, units - free, now, math.max(reset, 1), over(before))
+        end
       end
       local _
       after, _, reset, record, expiry, _, more = charge(units - paid)
