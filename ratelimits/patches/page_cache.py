@@ -26,7 +26,8 @@ from ratelimits.patches.patch import Patch
 
 def _store(original: Any, middleware: Any, request: Any, response: Any) -> Any:
     can_be_kept = request.method in ("GET", "HEAD") and response.status_code in (200, 304)
-    if not (can_be_kept and _concerns_us(request)):
+    # Keys hold even while limits are off, so their callers must never share a page.
+    if not (can_be_kept and (conf().ENABLED or keys.presented(request))):
         return original(middleware, request, response)
     headers.vary_on_key(response)
     put_back = _take_ours_off(response)
@@ -62,11 +63,9 @@ def _take_ours_off(response: Any) -> Callable[[Any], None]:
 
 
 def _fetch(original: Any, middleware: Any, view_request: Any) -> Any:
-    """A hit that comes before the middleware, the throttle or a decorator would be free, even to a
-    bad key."""
+    """Admit a hit that the middleware, the throttle or a decorator would never see. Otherwise it
+    would be free, and open to a bad key or a caller without the scopes."""
     request = django_request(view_request)
-    if not _concerns_us(request):
-        return original(middleware, view_request)
     if (response := original(_for_caller(middleware, request), view_request)) is None:
         return None
     func, outer = _view_of(request), under_way(request)
@@ -78,15 +77,10 @@ def _fetch(original: Any, middleware: Any, view_request: Any) -> Any:
         patch_cache_control(response, private=True)
     if not stands_in:
         return response
-    admissions = begin(request, in_middleware=True)  # which it stands in for
+    admissions = begin(request, in_middleware=True)  # it stands in for the middleware
     io.run(admit_late(False, request, admissions, response))
     admissions.in_middleware = False
     return io.run(finish(False, request, admissions, response))
-
-
-def _concerns_us(request: HttpRequest) -> bool:
-    """Keys hold even while limits are off, so their callers must never share a page."""
-    return conf().ENABLED or bool(keys.presented(request))
 
 
 def _for_caller(middleware: Any, request: HttpRequest) -> Any:
@@ -111,6 +105,7 @@ def _view_of(request: HttpRequest) -> Any:
 
 
 def _is_guarded(request: HttpRequest, func: Any) -> bool:
+    """Whether a miss would have met the middleware or the throttle further in."""
     if request.resolver_match:  # on an async view, `cache_page` runs in the event loop
         return has_throttle(func) and not iscoroutinefunction(func)
     return has_middleware() or has_throttle(func)

@@ -2,9 +2,11 @@
 
 import pytest
 from django.contrib.auth.models import User
+from django.core.cache import caches
 from django.http import JsonResponse
 from django.test import Client, SimpleTestCase
 from django.urls import path
+from django.views.decorators.cache import cache_page
 from rest_framework.authtoken.models import Token
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -37,6 +39,7 @@ class Priced(Api):
 urlpatterns = [
     path("scoped/plain/", plain),
     path("scoped/drf/", Api.as_view()),
+    path("scoped/cached/", cache_page(60, cache="pages")(Api.as_view())),
     path("scoped/priced/", Priced.as_view()),
     *urls.urlpatterns,
 ]
@@ -70,6 +73,17 @@ def test_an_endpoints_scopes_hold(view, middleware, ann, without_middleware):
     assert statuses(reader, 2, url) + statuses(signed_in, 2, url) == [200] * 4
     assert served == ["ann"] * 4
     assert "private" in reader.get(url)["Cache-Control"]
+
+
+@pytest.mark.parametrize("middleware", [True, False])
+def test_scopes_hold_on_a_cached_page(middleware, ann, client, settings, without_middleware):
+    middleware or without_middleware()
+    pages = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "LOCATION": "off"}
+    settings.CACHES = {**settings.CACHES, "pages": pages}
+    caches["pages"].clear()
+    client.force_login(ann)
+    assert (statuses(client, 2, "/scoped/cached/"), served) == ([200, 200], ["ann"])
+    assert statuses(Client(), 1, "/scoped/cached/") == [401]
 
 
 def test_a_user_that_only_drf_knows_needs_no_key(ann, client):
