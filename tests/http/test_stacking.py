@@ -13,12 +13,14 @@ from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
 from django.views.decorators.cache import cache_page
+from rest_framework.parsers import BaseParser
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from ratelimits import limiter
 from ratelimits.decorators import cost, key_required, rate_limit
 from ratelimits.drf import PlanThrottle
+from ratelimits.models import Endpoint
 from ratelimits.testing import make_customer
 
 pytestmark = pytest.mark.django_db
@@ -174,3 +176,36 @@ def test_a_refusal_in_a_view_is_one_whatever_the_exception_handler_makes_of_it(u
     assert (refused.status_code, list(refused.json())) == (429, ["oops"])
     assert refused["Retry-After"] == "1"
     assert client.get("/report/")["RateLimit-Remaining"] == "95"
+
+
+class TextParser(BaseParser):
+    media_type = "text/plain"
+
+    def parse(self, stream, media_type, parser_context):
+        return stream.read().decode()
+
+
+class Echo(APIView):
+    parser_classes = (TextParser,)
+
+    def post(self, request):
+        return Response([request.user.username, request.data])
+
+
+@pytest.mark.parametrize("asker", ["a decorator", "scopes, with limits off"])
+def test_asking_drf_for_the_user_leaves_the_body_to_the_view(
+    asker, urls, configure, without_middleware
+):
+    """The CSRF check of DRF's session authentication parses the body."""
+    if asker == "a decorator":
+        without_middleware()
+        urls(path("echo/", rate_limit("9/minute")(Echo.as_view(throttle_classes=()))))
+    else:
+        configure(ENABLED=False)
+        Endpoint.objects.create(match="/echo/", scopes=["echo"])
+        urls(path("echo/", Echo.as_view()))
+    client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": "t" * 32})
+    client.force_login(User.objects.create_user("ann"))
+    client.cookies["csrftoken"] = "t" * 32
+
+    assert client.post("/echo/", "hello", "text/plain").json() == ["ann", "hello"]

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from io import BytesIO
 from typing import Any
 
 from django.contrib.admin.sites import all_sites
@@ -105,7 +106,19 @@ def view_request_for(request: HttpRequest, view: Any) -> Any:
     instance.action_map = getattr(view, "actions", {})
     view_request = instance.initialize_request(request)
     view_request.parser_context = {"request": view_request, "encoding": request.encoding or "utf-8"}
+    if request.content_type != "multipart/form-data":  # DRF leaves that on the request, parsed
+        view_request.parsers = [_KeepingBody(parser, request) for parser in view_request.parsers]
     return view_request
+
+
+class _KeepingBody:
+    """A DRF parser that leaves the body for the view to parse again."""
+
+    def __init__(self, parser: Any, request: HttpRequest) -> None:
+        self.media_type, self._parser, self._request = parser.media_type, parser, request
+
+    def parse(self, _stream: Any, media_type: str, context: Any) -> Any:
+        return self._parser.parse(BytesIO(self._request.body), media_type, context)
 
 
 def _is_admitted_in_drf(func: Any) -> bool:
