@@ -10,7 +10,7 @@ from ratelimits.core.refusals import Refusal
 from ratelimits.core.shedding import in_flight
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
-from ratelimits.engine.counters import COST, Counter
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.store import store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
@@ -50,10 +50,7 @@ async def _refund(aio: bool, admission: Admission, budget: Budget) -> Admission:
     decision, cost = admission.decision, admission.cost
     if decision is not None:
         await store().refund(aio, budget, admission.subjects, cost, decision)
-        shown = decision.counter  # the limit that the caller is told of
-        if shown and shown.meter == COST and shown.rate.period:
-            remaining = min(decision.remaining + cost, shown.rate.capacity)
-            decision = replace(decision, remaining=remaining)
+        decision = decision.refunded(cost)
     return admission._replace(cost=0, decision=decision)
 
 

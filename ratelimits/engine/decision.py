@@ -1,7 +1,7 @@
 """The answer to "may this call go ahead?"."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ratelimits.engine.counters import COST, Counter
@@ -32,6 +32,10 @@ class Split(NamedTuple):
     overage: int
     total_overage: int  # in the quota's window, this call included
     used: int  # of the quota, with that overage
+
+    def undone(self, cost: int) -> "Split":
+        used = self.used - (cost - self.from_credits)
+        return Split(self.counter, 0, 0, self.total_overage - self.overage, used)
 
 
 @dataclass
@@ -94,10 +98,29 @@ class Decision:
     def credits_by_meter(self) -> dict[str, int]:
         """What is left, for each meter that has had credits."""
         left: dict[str, int] = {}
-        for credit in {credit.counter.id: credit for credit in self.credits}.values():
+        for credit in self._each_credit():
             units = credit.remaining if credit.reset_after else 0  # or else it has expired
             left[credit.counter.meter] = left.get(credit.counter.meter, 0) + units
         return left
+
+    def _each_credit(self) -> list[Reading]:
+        return list({credit.counter.id: credit for credit in self.credits}.values())
+
+    def refunded(self, cost: int) -> "Decision":
+        """As it stands once the call's cost has been given back."""
+        shown, remaining = self.counter, self.remaining
+        if shown and shown.takes(COST):
+            own = next((split for split in self.splits if split.counter == shown), None)
+            remaining += cost - own.overage if own else min(cost, shown.rate.capacity - remaining)
+        splits = [s.undone(cost) if s.counter.takes(COST) else s for s in self.splits]
+        drawn = max((s.from_credits for s in self.splits if s.counter.takes(COST)), default=0)
+        credits = []
+        for credit in self._each_credit():  # the sum is what matters, not which of them paid
+            live = credit.counter.meter == COST and credit.reset_after
+            back = min(drawn, credit.used) if live else 0
+            credits.append(credit._replace(used=credit.used - back))
+            drawn -= back
+        return replace(self, remaining=remaining, splits=splits, credits=credits)
 
     def calls_left(self, cost: int) -> float:
         """How many more calls of this cost fit the counter. For picking the strictest decision."""

@@ -54,19 +54,22 @@ def add_headers(
 
 
 def _admitted(settled: list[Admission]) -> tuple[Caller | None, dict[str, str]]:
-    """Of the admission that is closest to a limit: its caller, and its headers."""
+    """The caller and the budget of the admission that is closest to a limit, with the credits and
+    overage of the latest that has any."""
     shown: Admission | None = None
-    billing: dict[str, str] = {}
+    billed: Admission | None = None
     for admission in settled:
         if admission.caller and not admission.refusal:
             if shown is None or _calls_left(admission) < _calls_left(shown):
                 shown = admission
             if admission.decision is not None and admission.decision.splits:
-                billing |= billing_headers(admission.decision)  # a decorator's has none
+                billed = billed if billed and billed.started > admission.started else admission
     if shown is None:
         return None, {}
     headers = budget_headers(shown.decision, shown.limits)
-    return shown.caller, headers | billing if billing else headers
+    if billed and billed.decision is not None:
+        headers |= billing_headers(billed.decision)
+    return shown.caller, headers
 
 
 def _calls_left(admission: Admission) -> tuple[float, bool]:

@@ -2,9 +2,13 @@
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+from django.urls import path
+from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from ratelimits import limiter, runtime
-from ratelimits.models import Limit
+from ratelimits.models import Endpoint, Limit
 from ratelimits.reporting import periodic
 from tests.reporting.billing.books import grant, paid, spend, tokens
 from tests.support.policy import make_plan, statuses
@@ -31,6 +35,36 @@ def test_headers_count_credits_down_and_then_overage_up(account_on):
         ("cost=0", "cost=1"),
         ("cost=0", "cost=2"),
     ]
+
+
+def test_a_call_that_is_not_charged_leaves_the_headers_as_they_were(account_on, mount):
+    mount(path("work/<int:status>/", lambda request, status: HttpResponse(status=status)))
+    Endpoint.objects.create(match="/work/*", cost=3, charge="successes")
+    acme = account_on({"rate": "2/month", "overage": 20})
+    grant(acme, 5, meter="cost")
+
+    def figures(status):
+        headers = acme.client.get(f"/work/{status}/").headers
+        return [headers.get(f"RateLimit-{name}") for name in ("Remaining", "Credits", "Overage")]
+
+    assert figures(400) == ["7", "cost=5", None]
+    for after in (["4", "cost=4", None], ["1", "cost=1", None], ["0", "cost=0", "cost=2"]):
+        assert figures(200) == figures(400) == after
+
+
+def test_a_batch_tells_of_the_credits_that_its_last_call_left(account_on, mount):
+    class Item(APIView):
+        def get(self, request):
+            return Response()
+
+    def batch(request):
+        return HttpResponse([Item.as_view()(request).status_code for _ in range(3)])
+
+    mount(path("batch/", batch))
+    acme = account_on("0/month")
+    grant(acme, 10, meter="cost")
+    headers = acme.client.get("/batch/").headers
+    assert (headers["RateLimit-Remaining"], headers["RateLimit-Credits"]) == ("7", "cost=7")
 
 
 def test_headers_speak_of_every_meter(account_on):
