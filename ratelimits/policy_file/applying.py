@@ -165,14 +165,26 @@ class _Run:
 
     def _store_limits(self) -> tuple[list[Limit], list[Limit]]:
         """Returns those that left a listed plan or endpoint, and those that left the top."""
-        stored, dropped = limits_by_owner(), []
-        for section in (PLANS, ENDPOINTS):
-            for name, entry in self.file.entries[section].items():
-                owner = self.rows[section][name]
-                dropped += self._store_list(entry.limits, owner, stored.get(owner, []))
-        return dropped, self._store_list(self.file.limits, None, stored.get(None, []))
+        lists: dict[Model | None, list[Entry]] = {
+            self.rows[section][name]: entry.limits
+            for section in (PLANS, ENDPOINTS)
+            for name, entry in self.file.entries[section].items()
+        }
+        lists[None] = self.file.limits
+        stored = limits_by_owner()
+        pairs: list[tuple[Entry, Limit | None]] = []
+        for owner, entries in lists.items():
+            self._place(entries, owner)
+            wanted = [entry.row for entry in entries]
+            pairs += zip(entries, pair(wanted, stored.get(owner, [])), strict=True)
+        paired = {old for _entry, old in pairs}
+        left = {owner: [x for x in own if x not in paired] for owner, own in stored.items()}
+        dropped = [limit for owner in lists if owner for limit in left.get(owner, [])]
+        _save_limits(pairs, [x for own in left.values() for x in own] if self.prune else dropped)
+        return dropped, left.get(None, [])
 
-    def _store_list(self, entries: list[Entry], owner: Any, stored: list[Limit]) -> list[Limit]:
+    def _place(self, entries: list[Entry], owner: Model | None) -> None:
+        """Give each limit of one list its plan and its endpoint, and check it among the others."""
         siblings: dict[object, list[Limit]] = defaultdict(list)
         for entry in entries:
             limit = entry.row
@@ -183,11 +195,6 @@ class _Run:
             with entry.blamed():
                 limit.check_among(siblings[limit.endpoint])
             siblings[limit.endpoint].append(limit)
-        paired, ids = pair([entry.row for entry in entries], stored), [x.pk for x in stored]
-        for entry, old in zip(entries, paired, strict=True):
-            (old or entry.row).saved_with = ids
-            _save(entry, old)
-        return [limit for limit in stored if limit not in paired]
 
     def _delete(self, rows: Sequence[Model]) -> None:
         plans = [row for row in rows if isinstance(row, Plan)]
@@ -223,15 +230,30 @@ def _check_overrides(going: set[Limit]) -> None:
             )
 
 
+def _save_limits(pairs: list[tuple[Entry, Limit | None]], going: list[Limit]) -> None:
+    """Each is checked against the limits that already are as they will stay, so no order of
+    saving can refuse a policy that is sound as a whole."""
+    unsettled = {limit.pk for limit in going}
+    unsettled |= {old.pk for entry, old in pairs if old and _edited_fields(entry, old)}
+    for entry, old in pairs:
+        (old or entry.row).saved_with = unsettled
+        unsettled.discard(_save(entry, old).pk)
+
+
 def _save(entry: Entry, stored: Any) -> Any:
     """A stored row keeps its id, and is written only if it differs."""
-    fields = [
-        field for field in fields_of(entry.row._meta.model).values() if not field.many_to_many
-    ]
-    edited = [f for f in fields if stored and written(f, stored) != written(f, entry.row)]
-    for field in edited:
-        setattr(stored, field.name, getattr(entry.row, field.name))
+    edited = _edited_fields(entry, stored) if stored else []
+    for name in edited:
+        setattr(stored, name, getattr(entry.row, name))
     if edited or not stored:
         with entry.blamed():
             (stored or entry.row).save()
     return stored or entry.row
+
+
+def _edited_fields(entry: Entry, stored: Model) -> list[str]:
+    return [
+        name
+        for name, field in fields_of(type(stored)).items()
+        if not field.many_to_many and written(field, stored) != written(field, entry.row)
+    ]

@@ -1,6 +1,6 @@
 """Which plans could never afford which endpoints, however long their clients waited."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from django.utils.translation import gettext as _
@@ -33,13 +33,11 @@ class Shortfall(NamedTuple):
         }
 
 
-def shortfalls(snapshot: Snapshot) -> Iterator[Shortfall]:
-    routes = _routes(snapshot)
-    for plan in snapshot.plans.values():
-        for route in routes:
-            limits = snapshot.limits(plan, route.endpoint) + route.declared
-            if too_small := [limit for limit in limits if _never_fits(limit, route.cost)]:
-                yield Shortfall(plan, route, min(too_small, key=lambda x: x.rate.capacity))
+def shortfalls(snapshot: Snapshot, plan: Plan, routes: Iterable[Route]) -> Iterator[Shortfall]:
+    for route in routes:
+        limits = snapshot.limits(plan, route.endpoint) + route.declared
+        if too_small := [limit for limit in limits if _never_fits(limit, route.cost)]:
+            yield Shortfall(plan, route, min(too_small, key=lambda x: x.rate.capacity))
 
 
 def _never_fits(limit: Limit, cost: int) -> bool:
@@ -47,7 +45,7 @@ def _never_fits(limit: Limit, cost: int) -> bool:
     return not limit.shadow and charge > limit.rate.capacity
 
 
-def _routes(snapshot: Snapshot) -> list[Route]:
+def priced_routes(snapshot: Snapshot) -> list[Route]:
     """Each endpoint, and each view whose cost is a constant in code."""
     endpoints = snapshot.endpoints
     routes = {str(endpoint): Route(snapshot, endpoint) for endpoint in endpoints.all}

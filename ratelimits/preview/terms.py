@@ -9,13 +9,14 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext_lazy
 
 from ratelimits import models
+from ratelimits.core.routes import Route
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import COST, Counter, Credit
 from ratelimits.engine.rates import Rate
 from ratelimits.policy.callers import Variant
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
-from ratelimits.preview.affordability import Shortfall, shortfalls
+from ratelimits.preview.affordability import Shortfall, priced_routes, shortfalls
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,7 @@ class Terms:
         self._endpoints = {endpoint.id: endpoint for endpoint in snapshot.endpoints.all}
         self._limits = functools.cache(self._limits_of)
         self.spends_credits = functools.cache(self._spends_credits)
+        self.too_dear = functools.cache(self._too_dear)
 
     def _limits_of(self, plan: Plan | None) -> list[Limit]:
         places = [None, *(e for e in self._endpoints.values() if not e.exempt)]
@@ -125,9 +127,13 @@ class Terms:
         holder = Variant(Calendar(), (), credits=((meter, (Credit(0, 1),)),))
         return any(c.credits for _key, c in self.counters(self.snapshot.plans.get(plan_id), holder))
 
+    def _too_dear(self, plan: Plan | None) -> dict[str, Shortfall]:
+        found = shortfalls(self.snapshot, plan, self._routes) if plan else ()
+        return {shortfall.route.label: shortfall for shortfall in found}
+
     @functools.cached_property
-    def shortfalls(self) -> list[Shortfall]:
-        return list(shortfalls(self.snapshot))
+    def _routes(self) -> list[Route]:
+        return priced_routes(self.snapshot)
 
     def in_words(self, counted: Counted, rate: Rate) -> str:
         words = [rate.in_words("" if counted.meter == COST else counted.meter)]
@@ -151,7 +157,7 @@ class Side(NamedTuple):
         return {key: counter.rate for key, counter in self.terms.counters(self.plan, self.variant)}
 
     def too_dear(self) -> dict[str, Shortfall]:
-        return {s.route.label: s for s in self.terms.shortfalls if s.plan is self.plan}
+        return self.terms.too_dear(self.plan)
 
 
 def differences(old: Side, new: Side) -> Iterator[Difference]:

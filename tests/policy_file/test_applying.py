@@ -1,11 +1,15 @@
 """What `diff` and `apply` do to the stored policy, and to what hangs on it."""
 
+import cProfile
 import io
+import itertools
 import json
+import pstats
 from datetime import UTC, datetime
 
 import pytest
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
+from django.db import connection
 
 from ratelimits.models import AlertChannel, AlertRule, Change, Controls, Limit, Override, Plan, Rule
 from tests.support.policy import keyed_client, make_account, make_plan, statuses
@@ -210,3 +214,68 @@ def test_an_override_goes_to_the_nearest_period_in_any_order(policy, order):
     override(account, Limit.objects.get(rate="5000/day"), percent=200)
     policy.apply(basic(*["20/minute", "90000/month"][::order]))
     assert Override.objects.get().limit.rate == "90000/month"
+
+
+BILLED, PLAIN = "{rate: 90/month, overage: 5}", "90/month"
+OVERAGE_ON = {
+    "the site": f"limits: [{BILLED}]\n{basic(PLAIN)}",
+    "the site, alone": f"limits: [{BILLED}]\n{basic()}",
+    "a plan": f"limits: [{PLAIN}]\n{basic(BILLED)}",
+    "a plan, alone": basic(BILLED),
+    "another plan": f"plans: {{old: {{limits: [{BILLED}]}}}}",
+}
+
+
+@pytest.mark.parametrize(("old", "new"), list(itertools.permutations(OVERAGE_ON, 2)))
+def test_overage_moves_in_one_apply(policy, old, new):
+    policy.apply(OVERAGE_ON[old])
+    policy.apply(OVERAGE_ON[new], "--prune")
+    assert Limit.objects.filter(overage=5).count() == 1
+    assert policy.diff(OVERAGE_ON[new], "--prune")[0] == 0
+
+
+@pytest.mark.parametrize("old", ["the site", "a plan"])
+def test_overage_on_both_a_plan_and_the_site_is_refused(policy, old):
+    policy.apply(OVERAGE_ON[old])
+    refusal = policy.refusal(f"limits: [{BILLED}]\n{basic(BILLED)}", "--prune")
+    assert "has overage on the same units" in refusal
+
+
+LABELLED = "{rate: 9/day, meter: tokens, label: x, overage: 5}"
+
+
+@pytest.mark.parametrize("text", [f"limits: [{LABELLED}]", basic(LABELLED)])
+def test_a_limit_is_checked_against_those_that_stay_for_lack_of_prune(policy, text):
+    policy.apply("limits: [{rate: 90/month, meter: tokens}]")
+    assert "cannot be billed exactly" in policy.refusal(text)
+    policy.apply(text, "--prune")
+    assert Limit.objects.get().label == "x"
+
+
+def test_the_work_of_a_diff_grows_no_faster_than_the_file(policy):
+    """Counted in calls of Python functions, which are the same on any machine."""
+
+    def calls(size):
+        plans = ", ".join(f"p{n}: {{limits: [9/day]}}" for n in range(size))
+        endpoints = ", ".join(f"/e{n}/: {{limits: [9/day]}}" for n in range(size))
+        policy.apply(f"endpoints: {{{endpoints}}}")
+        with cProfile.Profile() as profile:
+            assert policy.diff(f"plans: {{{plans}}}\nendpoints: {{{endpoints}}}")[0] == 3
+        return pstats.Stats(profile).total_calls
+
+    calls(1)  # imports and caches
+    small, medium, large = map(calls, (5, 20, 35))
+    assert large - medium < 1.02 * (medium - small)
+
+
+def test_diff_has_let_go_of_the_database_when_it_prints(policy):
+    """Its output may go to a pager, which reads when its user pleases."""
+    depths = set()
+
+    class Pager(io.StringIO):
+        def write(self, text):
+            depths.add(len(connection.atomic_blocks))
+
+    with pytest.raises(CommandError, match="differs"):
+        call_command("ratelimits_policy", "diff", policy.file(basic("2/day")), stdout=Pager())
+    assert depths == {len(connection.atomic_blocks)}

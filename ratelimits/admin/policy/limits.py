@@ -17,7 +17,7 @@ from ratelimits.admin.policy.evidence import peaks
 from ratelimits.gateway.limitations import limitations
 from ratelimits.models import Endpoint, Limit
 from ratelimits.preview import State
-from ratelimits.preview.affordability import shortfalls
+from ratelimits.preview.affordability import priced_routes, shortfalls
 
 _MOST_TOLD = 10
 _FIELDS = ("rate", "burst", "meter", "label", "overage", "per", "algorithm", "max_delay", "shadow")
@@ -33,12 +33,14 @@ def warn_of_shortfalls(
     request: HttpRequest, plan_id: int | None = None, endpoint_id: int | None = None
 ) -> None:
     """Of all that stand, even on a plan that nobody is on yet."""
-    found = [
-        shortfall
-        for shortfall in shortfalls(State.read(only_accounts=()).snapshot)
-        if plan_id in (None, shortfall.plan.id)
-        and endpoint_id in (None, shortfall.route.endpoint and shortfall.route.endpoint.id)
+    snapshot = State.read(only_accounts=()).snapshot
+    plans = [plan for plan in snapshot.plans.values() if plan_id in (None, plan.id)]
+    routes = [
+        route
+        for route in priced_routes(snapshot)
+        if endpoint_id in (None, route.endpoint and route.endpoint.id)
     ]
+    found = [shortfall for plan in plans for shortfall in shortfalls(snapshot, plan, routes)]
     for shortfall in found[:_MOST_TOLD]:
         text = _("The plan “%(plan)s” can never afford %(cause)s. Such calls get a 403.")
         messages.warning(request, text % {"plan": shortfall.plan.name, "cause": shortfall.cause})

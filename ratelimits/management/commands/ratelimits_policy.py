@@ -59,23 +59,24 @@ class Command(BaseCommand):
 
     def _diff(self, path: str, prune: bool) -> None:
         with policy_file.trying(policy_file.read(path), prune) as applied:
-            self._report(applied)
+            warnings = list(_warnings())
+        self._report(applied, warnings)  # with no lock held, since a pager can keep this waiting
         if applied.changes or applied.kept:
             raise CommandError("The database differs from the file.", returncode=DRIFT)
         self.stdout.write("The database matches the file.")
 
     def _apply(self, path: str, prune: bool, author: str) -> None:
         applied = policy_file.apply(policy_file.read(path), prune, author)
-        self._report(applied)
+        self._report(applied, list(_warnings()))
         count = len(applied.changes)
         self.stdout.write(f"Changes applied: {count:,}." if count else "Nothing to change.")
 
-    def _report(self, applied: policy_file.Applied) -> None:
+    def _report(self, applied: policy_file.Applied, warnings: list[str]) -> None:
         sections = {
             "Changes": [f"  {line}" for change in applied.changes for line in _lines(change)],
             "Effects": [f"  {'!' if x.harmful else ' '} {x}" for x in applied.effects],
             "Not in the file, and deleted only with --prune": [f"  ? {x}" for x in applied.kept],
-            "Warnings": [f"  {warning}" for warning in _warnings()],
+            "Warnings": [f"  {warning}" for warning in warnings],
         }
         for line in titled(sections):
             self.stdout.write(line)

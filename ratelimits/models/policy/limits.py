@@ -1,6 +1,6 @@
 """Limits, on a plan, an endpoint or a key."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable
 from difflib import get_close_matches
 from typing import Any, ClassVar
 
@@ -149,8 +149,9 @@ class Limit(Checked):
 
     objects: ClassVar[LimitManager] = LimitManager()
 
-    # Ids of limits that are being edited along with this one, and were checked against it as such.
-    saved_with: Sequence[int] = ()
+    # Ids of limits that are edited or deleted along with this one, so that their stored values
+    # cannot clash with it. Whoever sets this sees to it that their new values are checked.
+    saved_with: Container[int] = ()
 
     class Meta:
         verbose_name = _("limit")
@@ -224,13 +225,18 @@ class Limit(Checked):
         self.set_by_customer = by_customer
         self.full_clean()
         limits = Limit.objects.db_manager(kwargs.get("using") or router.db_for_write(Limit))
-        stored = limits.site_wide().filter(plan=self.plan, endpoint=self.endpoint)
         if self.key:
-            stored = limits.on_keys([self.key.lineage or self.key.pk])
-        self.check_among(stored.exclude(pk__in=self.saved_with))
-        for_all, own = limits.site_wide().filter(plan=None), limits.exclude(plan=None)
-        self._check_overage_among((for_all if self.plan else own).exclude(pk=self.pk))
+            siblings = limits.on_keys([self.key.lineage or self.key.pk])
+        else:
+            siblings = limits.filter(plan=self.plan, endpoint=self.endpoint, key=None)
+        self.check_among(self._staying(siblings))
+        if self._is_account_quota:  # a plan's quota and one for every plan count the same calls
+            on_meter = limits.filter(meter=self.meter, endpoint=None, key=None)
+            self._check_overage_among(self._staying(on_meter.filter(plan__isnull=bool(self.plan))))
         models.Model.save(self, *args, **kwargs)
+
+    def _staying(self, stored: Iterable["Limit"]) -> list["Limit"]:
+        return [other for other in stored if other != self and other.pk not in self.saved_with]
 
     def clean_fields(self, exclude: Any = None) -> None:
         self.meter = (self.meter or "").strip().lower()
