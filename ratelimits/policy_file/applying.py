@@ -84,7 +84,7 @@ class _Run:
         }
 
     def store(self) -> list[Model]:
-        """In an order that lets each row pass its checks. Returns what `prune` would delete."""
+        """In an order that lets each row pass its checks. Returns the unlisted rows that stay."""
         self._check_names()
         self._delete(self.unlisted[RULES] + self.unlisted[ALERT_RULES] if self.prune else [])
         self._free_defaults()
@@ -94,19 +94,21 @@ class _Run:
             for entry in self.file.entries[section].values():
                 if entry not in late:
                     self._store(section, entry)
+        # There can be only one outage rule, so the old one must change its kind first.
         alert_rules = self.file.entries[ALERT_RULES].values()
         for entry in sorted(alert_rules, key=lambda e: e.row.kind == AlertRule.Kind.OUTAGE):
             self._store(ALERT_RULES, entry)
-        dropped, spare = self._store_limits()
-        pruned = [*spare, *self.unlisted[ENDPOINTS], *self.unlisted[PLANS]]
-        self._delete([*dropped, *pruned] if self.prune else dropped)
+        dropped, site_wide = self._store_limits()
+        unlisted = [*site_wide, *self.unlisted[ENDPOINTS], *self.unlisted[PLANS]]
+        self._delete([*dropped, *unlisted] if self.prune else dropped)
         for entry in late:
             self._store(ENDPOINTS, entry)
         if self.file.controls or self.prune:
             _save(self.file.controls or Entry(Controls(pk=1), 0, "", {}), Controls.load())
-        return [] if self.prune else [*pruned, *self.unlisted[RULES], *self.unlisted[ALERT_RULES]]
+        return [] if self.prune else [*unlisted, *self.unlisted[RULES], *self.unlisted[ALERT_RULES]]
 
     def _check_names(self) -> None:
+        """Refuse a name that an account's rule has, or that differs from another only by a slip."""
         for name in Rule.objects.filter(ON_AN_ACCOUNT_ALONE).values_list("name", flat=True):
             if entry := self.file.entries[RULES].get(name):
                 message = f'A rule on an account has this name. Use another, such as "{name} 2".'
@@ -125,6 +127,7 @@ class _Run:
         return bool(stored and stored.name_field and not entry.row.name_field)
 
     def _free_defaults(self) -> None:
+        """Clear each `default_for` that the file gives to another plan, since it is unique."""
         claims: dict[str, Entry] = {}
         for entry in self.file.entries[PLANS].values():
             if (kind := entry.row.default_for) and claims.setdefault(kind, entry) is not entry:
@@ -164,7 +167,8 @@ class _Run:
         return rows[name]
 
     def _store_limits(self) -> tuple[list[Limit], list[Limit]]:
-        """Returns those that left a listed plan or endpoint, and those that left the top."""
+        """Returns the stored limits that the file lacks: those of its plans and endpoints, and the
+        site-wide ones."""
         lists: dict[Model | None, list[Entry]] = {
             self.rows[section][name]: entry.limits
             for section in (PLANS, ENDPOINTS)
@@ -175,8 +179,8 @@ class _Run:
         pairs: list[tuple[Entry, Limit | None]] = []
         for owner, entries in lists.items():
             self._place(entries, owner)
-            wanted = [entry.row for entry in entries]
-            pairs += zip(entries, pair(wanted, stored.get(owner, [])), strict=True)
+            wanted, is_whole = [entry.row for entry in entries], bool(owner) or self.prune
+            pairs += zip(entries, pair(wanted, stored.get(owner, []), is_whole), strict=True)
         paired = {old for _entry, old in pairs}
         left = {owner: [x for x in own if x not in paired] for owner, own in stored.items()}
         dropped = [limit for owner in lists if owner for limit in left.get(owner, [])]
@@ -213,7 +217,7 @@ class _Run:
         _check_overrides(set(limits))
         limits.delete()
         for row in rows:
-            if isinstance(row, Rule) and row.account_id:
+            if isinstance(row, Rule) and row.account_id:  # its account is no part of the file
                 row.networks = row.user_agents = ""
                 row.save()
             elif not isinstance(row, Limit):

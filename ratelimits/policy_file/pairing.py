@@ -9,13 +9,17 @@ from ratelimits.engine.rates import InvalidRate
 from ratelimits.models import Limit
 
 
-def pair(wanted: Sequence[Limit], stored: Sequence[Limit]) -> list[Limit | None]:
-    """For each wanted limit, the stored one that it replaces. The closest pairs are made first."""
+def pair(wanted: Sequence[Limit], stored: Sequence[Limit], is_whole: bool) -> list[Limit | None]:
+    """For each wanted limit, the stored one that it replaces. The closest pairs are made first.
+
+    `is_whole` means that the stored limits left over will be deleted. Only then is a limit that
+    counts something else taken for an edit, which saves its overrides.
+    """
     paired: list[Limit | None] = [None] * len(wanted)
     readable = [limit for limit in stored if _is_readable(limit)]
     pairs = [(n, new, old) for n, new in enumerate(wanted) for old in readable if _alike(old, new)]
     pairs.sort(key=lambda each: abs(log1p(each[1].parsed.period) - log1p(each[2].parsed.period)))
-    for is_edit in _FROM_CLOSEST:
+    for is_edit in _SAME_LIMIT + _NEAREST_LIMIT if is_whole else _SAME_LIMIT:
         for place, new, old in pairs:
             if paired[place] is None and old not in paired and is_edit(old, new):
                 paired[place] = old
@@ -46,9 +50,12 @@ def _new_period(old: Limit, new: Limit) -> bool:
     return alike and bool(old.parsed.period and new.parsed.period) and not amounts.exists()
 
 
-_FROM_CLOSEST: tuple[Callable[[Limit, Limit], bool], ...] = (
+# Each goes from the closest likeness to the loosest.
+_SAME_LIMIT: tuple[Callable[[Limit, Limit], bool], ...] = (
     lambda old, new: old.identity == new.identity,
     lambda old, new: _same_window(old, new) and (old.per, old.shadow) == (new.per, new.shadow),
+)
+_NEAREST_LIMIT: tuple[Callable[[Limit, Limit], bool], ...] = (
     lambda old, new: _same_window(old, new) and old.per == new.per,
     _same_window,
     _new_period,

@@ -279,3 +279,20 @@ def test_diff_has_let_go_of_the_database_when_it_prints(policy):
     with pytest.raises(CommandError, match="differs"):
         call_command("ratelimits_policy", "diff", policy.file(basic("2/day")), stdout=Pager())
     assert depths == {len(connection.atomic_blocks)}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{rate: 900/day, per: ip}",
+        "{rate: 900/minute, per: key}",
+        "{rate: 20/minute, per: ip, shadow: true}",
+    ],
+)
+def test_without_prune_a_new_site_wide_limit_does_not_replace_another(policy, other):
+    policy.apply("limits: [{rate: 50/minute, per: ip}]")
+    assert "? limit 50 a minute, per address" in policy.apply(f"limits: [{other}]")
+    assert Limit.objects.count() == 2
+    policy.apply("limits: [{rate: 60/minute, burst: 9, per: ip}]")
+    assert Limit.objects.count() == 2
+    assert Limit.objects.get(rate="60/minute") == Limit.objects.earliest("pk")
