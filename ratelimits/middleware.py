@@ -45,7 +45,7 @@ class RateLimitMiddleware:
             try:
                 response = self._get_response(request)
                 response = await response if aio else response
-                if admissions.of_request is None:
+                if admissions.of_request is None:  # no view was reached, or none admitted it
                     await admit_late(aio, request, admissions, response)
             except BaseException as error:
                 await finish(aio, request, admissions, error)
@@ -60,16 +60,17 @@ class RateLimitMiddleware:
         return response
 
     def process_view(self, request: HttpRequest, view: Any, *_: Any) -> Any:
-        """`_before_view` for WSGI. Asking about DRF here only saves making a coroutine."""
+        """`_before_view` for WSGI. It repeats one check, to save making a coroutine."""
         return None if _is_left_to_drf(view) else io.run(self._before_view(request, view))
 
     async def _before_view(self, request: HttpRequest, view: Any, *_: Any) -> HttpResponse | None:
+        """Admit the request. A response, such as a 429, is sent in place of the view's."""
         aio, admissions = self._aio, under_way(request)
         if admissions is None or _is_left_to_drf(view):
             return None
         policy, snapshot = await live.current(aio)
         route, view_request = route_of(snapshot, request), request
-        if route.takes_keys and is_admitted_in_drf(view):
+        if route.takes_keys and is_admitted_in_drf(view):  # so limits are off
             view_request = view_request_for(request, view)
         admission = await admit(aio, request, view_request, policy, route)
         admissions.add(admission, of_request=True)
@@ -80,5 +81,8 @@ class RateLimitMiddleware:
 
 
 def _is_left_to_drf(view: Any) -> bool:
-    """With limits off no patch acts, so nothing in DRF is sure to check the view's scopes."""
+    """Whether the throttle, or else `patches/drf_views.py`, will admit it once DRF knows the user.
+
+    With limits off that patch does not act, so the middleware must check the view's scopes.
+    """
     return is_admitted_in_drf(view) and conf().ENABLED

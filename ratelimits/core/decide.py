@@ -34,14 +34,16 @@ async def decide(
     # Does the cost fit?
     if refusal is None and ruling is not Ruling.UNLIMITED and limits.limits:
         subjects = subjects_of(caller, limits, origin)
-        if origin.mirrors:
+        if origin.mirrors:  # some limits count it again, such as under its IPv6 network
             limits, subjects = mirror_limits(limits, subjects, origin.mirrors)
-        if limits.waits:
+        if limits.waits:  # it has concurrency slots, or may hold a call for its turn
             turn = waiting.Turn(caller, limits.budget, subjects, cost, route.on_outage, lifeline)
             decision, slot = await turn.take(aio)
         else:
             counting = leases() if limits.leased and route.charge == "always" else store()
-            decision = await counting.hit(aio, limits.budget, subjects, cost, 0, route.on_outage)
+            decision = await counting.hit(
+                aio, limits.budget, subjects, cost, on_outage=route.on_outage
+            )
         if not decision.allowed:
             decision = await waiting.across_overrides(aio, caller, route, subjects, cost, decision)
             refusal = refusals.of_decision(decision, cost, limits)

@@ -63,12 +63,13 @@ class Route:
             self.cost = endpoint.cost
 
         applying = (o for o in options if o.methods is None or method in o.methods)
-        self.declared = [limit for o in applying for limit in o.limits]
+        self.declared = [limit for o in applying for limit in o.limits]  # by decorators
         # Where no plan applies, an endpoint's limits for every plan still do.
         own = snapshot.limits_on(None, endpoint) if endpoint and not self.exempt else []
         self._without_plan = own + self.declared
         # With no policy to read, any view might have scopes or blocks.
         self.lacks_policy = snapshot.missing and not (self.exempt or is_admin)
+        # On a free route nothing applies, so the caller is not even identified.
         self.free = not (self.planned or self._without_plan or self.takes_keys or self.lacks_policy)
         self.free |= any(o.admits_others for o in options)
         self._leaves_out = leaves_out

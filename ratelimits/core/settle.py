@@ -38,6 +38,7 @@ async def settle(
     if admission.refusal:
         _report_refusal(admission, admission.refusal)
     elif limits and outcome is Outcome.REFUSED_LATER:  # whatever refused it reports that
+        # All comes back but the slots, which have no period and were freed above.
         admission = await _refund(aio, admission, limits.budget.only(lambda c: c.rate.period))
     elif limits:
         if outcome is not Outcome.HUNG_UP and route.waives(outcome is not Outcome.SUCCEEDED):
@@ -61,7 +62,7 @@ def _tally(admission: Admission, outcome: Outcome, part_of_another: bool) -> Non
     endpoint, subjects, cost = admission.route.label, admission.subjects, admission.cost
     if decision is not None and (part_of_another or decision.degraded):
         tallies().spent(limits, subjects, cost, decision)
-        subjects = ()
+        subjects = ()  # the quotas' ledger has the charge now, so the event must not repeat it
     if not part_of_another:
         code = HUNG_UP if outcome is Outcome.HUNG_UP else ALLOWED
         crashed, took = outcome is Outcome.CRASHED, monotonic() - admission.started

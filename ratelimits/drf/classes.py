@@ -40,10 +40,13 @@ class PlanThrottle(BaseThrottle):
 
 
 async def _throttle(view_request: Any, view: Any) -> None:
-    """Raises Refused, since DRF's own 429 could not say which limit it was."""
+    """Admit the request or, if it has been admitted already, this view as one that another calls.
+
+    Raises Refused, since DRF's own 429 could not say which limit it was.
+    """
     request = django_request(view_request)
     dispatch = follow(request, view)
-    if dispatch.throttled:  # the view has ours twice
+    if dispatch.throttled:  # the view lists PlanThrottle twice
         return
     admissions, dispatch.throttled = dispatch.admissions, True
     is_first = admissions.of_request is None
@@ -58,7 +61,8 @@ async def _throttle(view_request: Any, view: Any) -> None:
 
 
 def _is_paid_for(admissions: Admissions, inner: Route) -> bool:
-    """A request pays for one view that it hands over to, unless that view has another cost."""
+    """The request's admission covers the first DRF view that it reaches, unless that view has a
+    cost of its own."""
     paid = admissions.of_request.route.options if admissions.of_request else ()
     priced = any(options.cost is not None and options not in paid for options in inner.options)
     return not priced and admissions.use_prepaid(THROTTLE)

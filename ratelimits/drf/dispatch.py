@@ -22,7 +22,8 @@ class Dispatch:
     def __init__(self, request: HttpRequest, view: Any) -> None:
         self.admissions = admissions = under_way(request) or begin(request)
         self._request, self._view = request, view
-        # The middleware sees the response as it is sent, so it finishes the request itself.
+        # Under the middleware, the request's own admission is left for that to finish, since it
+        # sees the response as it is sent. That of a view which another calls is finished here.
         self._finishes = admissions.of_request is not None or not admissions.in_middleware
 
     def add(self, admission: Admission, of_request: bool = False) -> None:
@@ -56,7 +57,8 @@ class Dispatch:
 
 
 def follow(request: HttpRequest, view: Any) -> Dispatch:
-    """`view` is None where a request is authenticated outside of its view."""
+    """The view's Dispatch, set up on first use. `view` is None where a request is authenticated
+    outside of its view."""
     dispatch: Dispatch | None = getattr(view, "ratelimits_dispatch", None)
     if dispatch is None:
         dispatch = Dispatch(request, view)

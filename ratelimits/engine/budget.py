@@ -117,6 +117,7 @@ class Budget:
         return self._keys.index(key) + 1 if key else 0
 
     def read(self, reply: bytes, mode: int) -> Decision:
+        """The script's reply. `extra` has a meaning for each verdict: see REPLY in protocol.py."""
         verdict, number, remaining, reset, wait, now, extra, horizon = REPLY.unpack_from(reply)
         decision = _new(Decision)  # the class holds the defaults; this is faster than __init__
         decision.allowed = not verdict

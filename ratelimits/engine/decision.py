@@ -83,10 +83,6 @@ class Decision:
         """The units of this call that were past a quota, and that no credit paid for."""
         return max((split.overage for split in self.splits), key=abs, default=0)
 
-    @property
-    def in_overage(self) -> bool:
-        return any(split.total_overage for split in self.splits)
-
     def overage_by_meter(self) -> dict[str, int]:
         """So far in its window, of each meter's quota that is furthest past its amount."""
         over = (s for s in self.splits if s.total_overage and not s.counter.shadow)

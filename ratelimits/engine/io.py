@@ -19,13 +19,15 @@ T = TypeVar("T")
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    (result,) = _steps(coroutine)  # one that suspended would have more, and raise here
+    """Finish a coroutine that was given `aio=False`, and return its result."""
+    (result,) = _steps(coroutine)  # had it suspended, there would be more to unpack
     return result  # type: ignore[no-any-return]
 
 
 @types.coroutine
 def _steps(coroutine: Any) -> Generator[Any, None, None]:
-    """Each suspension, and then the result. It is cheaper than catching StopIteration."""
+    """Yield whatever the coroutine suspends on, and then its result. That is faster than calling
+    `send` and catching StopIteration."""
     yield (yield from coroutine)
 
 

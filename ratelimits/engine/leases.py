@@ -36,11 +36,12 @@ class Lease:
     taken: float
     expires: float
     unspent: list[int]  # the `remaining` to report for each call left; pop() is atomic
-    spent: int  # of its calls, if none is left or those have been handed back
+    spent: int  # the calls paid for, less any handed back
 
 
 def _next_batch(spent: int, seconds: float) -> int:
-    """This call, and those to come at the last lease's pace. It grows at most fourfold."""
+    """How many calls to lease, given that the last lease served `spent` in `seconds`: this one,
+    and those that will come at that pace. A batch grows at most fourfold."""
     to_come = int(spent * _MEANT_TO_LAST / max(seconds, 1e-6))
     return min(1 + to_come, 4 * spent, MAX_BATCH)
 
@@ -54,15 +55,9 @@ class Leases:
         runtime.every(_SWEEP, self.sweep)
 
     async def hit(
-        self,
-        aio: bool,
-        budget: Budget,
-        subjects: Subjects,
-        cost: int,
-        _token: int,
-        on_outage: str | None,
+        self, aio: bool, budget: Budget, subjects: Subjects, cost: int, on_outage: str | None = None
     ) -> Decision:
-        """Stands in for `Store.hit`."""
+        """`Store.hit`, but from this process's lease while that lasts."""
         key, now = (budget, subjects, cost), clock.now()
         lease = self._leases.get(key)
         if lease and lease.unspent and now < lease.expires:
@@ -96,9 +91,10 @@ class Leases:
         if batch == 1:
             decision = await counting.hit(aio, budget, subjects, cost, on_outage=on_outage)
         else:
-            fraction = 2 * counting.processes  # of what is left: batches shrink near the limit
+            # The script grants at most 1/`divisor` of what is left, so batches shrink near a limit.
+            divisor = 2 * counting.processes
             decision = await counting.run(
-                aio, budget, subjects, LEASE, cost, times=batch, token=fraction, on_outage=on_outage
+                aio, budget, subjects, LEASE, cost, times=batch, token=divisor, on_outage=on_outage
             )
         if not decision.allowed:
             lease = None

@@ -25,7 +25,7 @@ class Admissions:
     """
 
     of_request: Admission | None = None
-    _passed: tuple[object, ...] = ()  # the parts that have used what was paid for them
+    _passed: tuple[object, ...] = ()  # the parts that have asked `use_prepaid`
 
     def __init__(self, in_middleware: bool = False) -> None:
         self.in_middleware = in_middleware  # the middleware has yet to finish the request
@@ -40,7 +40,10 @@ class Admissions:
         return admission
 
     def use_prepaid(self, part: object) -> bool:
-        """Whether a decorator's options, or THROTTLE, were paid for and not passed until now."""
+        """Whether `of_request` has paid for this part: a decorator's options, or THROTTLE.
+
+        It is true at most once for each part.
+        """
         if self.of_request is None or part in self._passed:
             return False
         self._passed, route = (*self._passed, part), self.of_request.route

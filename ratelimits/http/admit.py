@@ -22,7 +22,7 @@ from ratelimits.http.callers.addresses import anonymous_caller
 from ratelimits.http.callers.identity import identify, principal
 from ratelimits.http.callers.origins import origin_for, origin_of
 from ratelimits.http.routing import route_of
-from ratelimits.http.site_functions import computed_cost
+from ratelimits.http.site.functions import computed_cost
 from ratelimits.logins.failures import count_bad_credential
 from ratelimits.policy import live
 from ratelimits.policy.cache import Policy, SQLUnavailable
@@ -39,7 +39,7 @@ async def admit(
     route: Route,
     cost: int | None = None,
 ) -> Admission:
-    """`cost` replaces the route's."""
+    """Check the key, identify the caller, work out the cost unless it is given, and `decide`."""
     if route.free or is_preflight(request):
         return Admission(route)
     if not conf().ENABLED:
@@ -50,7 +50,7 @@ async def admit(
     holder, refusal = await keys.check(aio, request, policy)
     if refusal and (route.planned or route.takes_keys):
         return await judge_key(aio, request, route, holder, refusal)
-    valid_holder = None if refusal else holder
+    valid_holder = None if refusal else holder  # where only decorators apply, a bad key is no key
     if valid_holder and view_request is request and (route.planned or route.takes_keys):
         keys.give_to_plain_view(request, valid_holder, as_user=route.takes_keys)
     try:
@@ -70,7 +70,7 @@ async def admit(
 async def admit_key(
     aio: bool, request: HttpRequest, view_request: Any, policy: Policy, route: Route
 ) -> Admission:
-    """Check only the key and the route's scopes, and charge nothing. It holds with limits off."""
+    """Check only the key and the route's scopes, even with limits off, and charge nothing."""
     if is_preflight(request):
         return Admission(route)
     if route.lacks_policy:
@@ -87,7 +87,9 @@ async def admit_key(
 async def admit_outside_views(
     aio: bool, request: HttpRequest, policy: Policy, route: Route
 ) -> Admission:
-    """For a gateway or a socket. With limits off, nothing after this would check the key."""
+    """`admit` for a gateway or a socket. With limits off, that checks a key only where scopes ask
+    for one and leaves the rest to the view's authenticator. Here there is none, so all are checked.
+    """
     if conf().ENABLED or route.free:
         return await admit(aio, request, request, policy, route)
     return await admit_key(aio, request, request, policy, route)

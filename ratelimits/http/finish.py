@@ -42,6 +42,7 @@ async def finish(
         await streams.wait_for_view()
     ending = admissions.open if own is None else own
     refusal = first_refusal(ending)
+    # The view itself may have refused, through the limiter or a login that is locked out.
     if refusal is None and (refusal := refusal_in(result) or lockout()):
         ending = (*ending, *await _still_to_report(aio, request, admissions, refusal))
     if refusal and is_response:
@@ -52,7 +53,7 @@ async def finish(
         admissions.open.remove(admission)
         is_part = not admission.route.planned and _has_outer(admissions, admission)
         if admission.slot and is_response and streams.holds_until_sent(aio, admission, result):
-            admission = admission._replace(slot=None)
+            admission = admission._replace(slot=None)  # the response frees it
         if conf().ENABLED:
             admission = await settle(admission, outcome, aio, is_part)
             if admission.refusal:

@@ -16,8 +16,8 @@ from ratelimits.core.admission import Admission
 from ratelimits.core.refusals import Exceeded, Refusal
 from ratelimits.engine import io
 from ratelimits.http.admit import is_preflight
+from ratelimits.http.site.functions import call_site
 from ratelimits.http.site.views import options_of, view_class
-from ratelimits.http.site_functions import call_site
 from ratelimits.logins import captcha
 
 _encode = DjangoJSONEncoder(separators=(",", ":")).encode
@@ -61,7 +61,7 @@ async def instead_of_view(
     """
     if admission.refusal:
         return await answer(aio, request, admission.refusal)
-    if admission.caller or admission.route.free:  # it cannot be a preflight that went uncharged
+    if admission.caller or admission.route.free:  # it was checked, or needs no check
         return None
     if not (conf().ENABLED or admission.route.takes_keys):
         return None

@@ -1,5 +1,5 @@
-"""The middleware leaves some views' plans until DRF knows the user. If no throttle of ours has run
-by the end of `initial`, as when a view picks its own, this applies the plan before the handler."""
+"""The middleware leaves some views until DRF knows the user. If PlanThrottle has not run by the end
+of `initial`, this admits the request before the handler. Unlike the throttle, it keeps to PATHS."""
 
 from typing import Any
 

@@ -58,7 +58,7 @@ def collecting() -> Iterator[list[models.Change]]:
 @contextmanager
 def comparing(rows: QuerySet[Any]) -> Iterator[None]:
     """Record what the block does to rows of a model that is not watched, such as alerts."""
-    table = rows.model._base_manager.using(database())
+    table = rows.model._base_manager
     before = {} if rows.model in watched() else table.in_bulk([row.pk for row in rows])
     yield
     after = table.in_bulk(before)
@@ -83,7 +83,7 @@ def describe(row: Any, action: str, found: list[Edit]) -> models.Change:
 
 def about(rows: QuerySet[Any], since: int) -> list[models.Change]:
     """The changes, with an id above `since`, to these rows and to what belongs to them."""
-    recent = models.Change.objects.using(database()).filter(pk__gt=since).order_by("pk")
+    recent = models.Change.objects.filter(pk__gt=since).order_by("pk")
     if owner := _OWNERS.get(rows.model):
         return list(recent.filter(Q((f"{owner}__in", rows.order_by().values("pk")))))
     changes = list(recent.filter(kind=rows.model._meta.model_name))
@@ -100,7 +100,7 @@ def lookups_of(row: Model) -> dict[str, Any]:
 
 def latest() -> int:
     """The id to give to `about` later, to learn what has happened since now."""
-    ids = models.Change.objects.using(database()).order_by("-pk").values_list("pk", flat=True)
+    ids = models.Change.objects.order_by("-pk").values_list("pk", flat=True)
     return ids.first() or 0
 
 
@@ -125,7 +125,7 @@ def _change(
 
 def _save(change: models.Change) -> None:
     change.at = timezone.now()
-    change.save(using=database())
+    change.save()
     if (collected := _collected.get()) is not None:
         collected.append(change)
     publish(change)
@@ -151,7 +151,7 @@ def _title(row: Any) -> str:
 
 
 def _stored(row: Any) -> Any:
-    return type(row)._base_manager.using(database()).filter(pk=row.pk).first() if row.pk else None
+    return type(row)._base_manager.filter(pk=row.pk).first() if row.pk else None
 
 
 def _before_save(instance: Any, using: str, **kwargs: Any) -> None:
@@ -186,7 +186,7 @@ def _deleted(instance: Any, **kwargs: Any) -> None:
 def _members_added(instance: Any, action: str, reverse: bool, pk_set: Any, **kwargs: Any) -> None:
     if action == "post_add":  # add() sends no post_save; remove() does send post_delete
         users = [instance.pk] if reverse else pk_set
-        members = models.Membership.objects.using(database()).filter(user__in=users)
+        members = models.Membership.objects.filter(user__in=users)
         for membership in members.select_related("user", "account"):
             _save(describe(membership, "added", edits(None, membership)))
 
@@ -213,7 +213,7 @@ def _moving_in_bulk(accounts: QuerySet[Any], plan: models.Plan, **kwargs: Any) -
         found = [Edit(field, old, plan.name)]
         summary = f"{noun} {shortened(name)} ({summarized(found)})"
         each.append(_change("account", pk, "moved", summary, found, account_id=pk))
-    models.Change.objects.using(database()).bulk_create(each, batch_size=2000)
+    models.Change.objects.bulk_create(each, batch_size=2000)
     for (old_id, old), count in Counter(row[2:] for row in moving).items():
         summary = _("%(count)s accounts (plan: %(old)s → %(new)s)")
         summary %= {"count": f"{count:,}", "old": old, "new": plan.name}
@@ -225,11 +225,11 @@ def _user_saved(instance: Any, created: bool, update_fields: Any, **kwargs: Any)
         return
     if not are_ours():
         return
-    if not models.APIKey.objects.using(database()).filter(user=instance, revoked_at=None).exists():
+    if not models.APIKey.objects.filter(user=instance, revoked_at=None).exists():
         return
     active = getattr(instance, "is_active", True)
     action = "reactivated" if active else "deactivated"
-    past = models.Change.objects.using(database()).filter(kind="user", object_id=str(instance.pk))
+    past = models.Change.objects.filter(kind="user", object_id=str(instance.pk))
     last = past.filter(action__endswith="activated").order_by("-pk").values_list("action").first()
     if action == "deactivated" or last == ("deactivated",):  # no other edit matters to a key
         edit = Edit("active", in_words(not active), in_words(active))

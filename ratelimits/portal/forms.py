@@ -10,9 +10,9 @@ from django.utils.translation import ngettext
 
 from ratelimits.core.grants import caps
 from ratelimits.core.grants.rights import Grant, earliest
-from ratelimits.http import submissions
 from ratelimits.models.base import read_networks
 from ratelimits.models.keys import LIFETIME, OVERLAP
+from ratelimits.views import submissions
 
 _LIFETIMES = (30, LIFETIME.days, 365)
 _LONGEST = "longest"

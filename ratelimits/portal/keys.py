@@ -15,12 +15,12 @@ from django.views.decorators.debug import sensitive_variables
 from ratelimits.conf import conf
 from ratelimits.core.grants import keys
 from ratelimits.core.grants.rights import Grant
-from ratelimits.http import submissions
 from ratelimits.models import APIKey
 from ratelimits.models.base import read_networks
 from ratelimits.portal import meters
 from ratelimits.portal.forms import CapForm, IssueForm, RotateForm, SecretForm
 from ratelimits.portal.pages import page, show
+from ratelimits.views import submissions
 
 _PER_PAGE = 50
 

@@ -19,10 +19,10 @@ from django.views.decorators.http import require_http_methods
 from ratelimits import limiter
 from ratelimits.core.grants.rights import Grant, Offer
 from ratelimits.decorators import exempt
-from ratelimits.http import submissions
 from ratelimits.http.callers.identity import principal
 from ratelimits.http.callers.keys import presented
 from ratelimits.policy.callers import calendar_of
+from ratelimits.views import submissions
 
 View = Callable[..., HttpResponse]
 RATE = "240/minute"  # of each member

@@ -1,1 +1,1 @@
-"""What the API's customers can read: their own usage, and the public plans."""
+"""Pages for customers, of their usage and the plans, and what the admin and the portal share."""

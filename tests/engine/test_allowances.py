@@ -32,7 +32,7 @@ def test_the_quota_then_credits_then_overage(algorithm, host, clock):
     calls = [run(budget, HIT, cost) for cost in (8, 4, 5, 2)]
     assert [paid(call) for call in calls] == [(0, 0), (2, 0), (3, 2), (0, 2)]
     assert [call.remaining for call in calls] == [7, 3, 0, 0]
-    assert [call.in_overage for call in calls] == [False, False, True, True]
+    assert [bool(call.overage_by_meter()) for call in calls] == [False, False, True, True]
     assert calls[-1].splits[0].total_overage == 4
     refused = run(budget, HIT, 1)
     assert (refused.allowed, refused.overage, used(budget)) == (False, 0, [14])

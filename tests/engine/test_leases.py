@@ -19,7 +19,7 @@ LIFETIME, MAX_BATCH = 0.25, 1000  # as the manual gives them
 
 def leasing(*rates):
     budget, process = Budget(identify(map(Counter, rates))), Leases()
-    process.call = lambda cost=1: io.run(process.hit(False, budget, ("xk",), cost, 0, None))
+    process.call = lambda cost=1: io.run(process.hit(False, budget, ("xk",), cost))
     return process
 
 
@@ -82,13 +82,11 @@ def test_a_crowd_in_one_process_takes_one_lease_between_them(redis_server, clock
     process, key = Leases(), (Budget(identify([Counter(Rate.parse("300/day"))])), ("xk",), 1)
 
     async def waves():
-        crowds = (
-            asyncio.gather(*(process.hit(True, *key, 0, None) for _ in range(50))) for _ in range(4)
-        )
+        crowds = (asyncio.gather(*(process.hit(True, *key) for _ in range(50))) for _ in range(4))
         return [decision.allowed for crowd in crowds for decision in await crowd]
 
     for _ in range(6):  # until its batches are large
-        io.run(process.hit(False, *key, 0, None))
+        io.run(process.hit(False, *key))
     assert asyncio.run(waves()) == [True] * 200
 
 

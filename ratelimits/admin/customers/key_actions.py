@@ -15,11 +15,11 @@ from django.views.decorators.debug import sensitive_variables
 from ratelimits.admin.editing.actions import Action
 from ratelimits.admin.editing.pages import ModelAdmin
 from ratelimits.conf import conf
-from ratelimits.http import submissions
 from ratelimits.models import APIKey, Submission, tokens
 from ratelimits.models.keys import OVERLAP
 from ratelimits.policy.values import in_words
 from ratelimits.preview import State
+from ratelimits.views import submissions
 
 
 @sensitive_variables()

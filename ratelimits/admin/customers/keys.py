@@ -21,11 +21,11 @@ from ratelimits.admin.customers.key_search import key_in, keys_named
 from ratelimits.admin.customers.users import PicksUser, username_lookup
 from ratelimits.admin.editing.fields import ShowsScopes
 from ratelimits.admin.policy.limits import CapInline
-from ratelimits.http import submissions
 from ratelimits.models import APIKey, Change, Submission, Usage
 from ratelimits.models.history import Span
 from ratelimits.models.keys import check_may_act_as
 from ratelimits.policy import audit
+from ratelimits.views import submissions
 
 _ROWS_SHOWN = 100
 _USE_SHOWN = timedelta(days=7)

@@ -18,9 +18,9 @@ from django.utils.translation import gettext as _
 from ratelimits.admin.editing.actions import SINCE, Action, changed_meanwhile, told_of
 from ratelimits.admin.editing.deleting import Delete
 from ratelimits.admin.editing.pages import ModelAdmin
-from ratelimits.http import submissions
 from ratelimits.models.changes import acting
 from ratelimits.policy import audit
+from ratelimits.views import submissions
 
 
 class GuardsActions(ModelAdmin):

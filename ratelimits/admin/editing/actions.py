@@ -14,11 +14,11 @@ from django.utils.translation import gettext as _
 
 from ratelimits.admin.editing.attempts import AGREED, Held, agreement, attempt
 from ratelimits.admin.editing.pages import ModelAdmin, may
-from ratelimits.http import submissions
 from ratelimits.models import Change, Submission
 from ratelimits.policy import audit
 from ratelimits.preview import State, effects
 from ratelimits.preview.effect import some_of
+from ratelimits.views import submissions
 
 SINCE = "_since"  # the latest change when the page was opened
 ASKED = "_asked"

@@ -11,12 +11,12 @@ from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext as _
 
-from ratelimits.http import submissions
 from ratelimits.models import Change, Submission
 from ratelimits.models.changes import acting
 from ratelimits.policy import audit
 from ratelimits.policy.cache import database
 from ratelimits.preview import Effect, State, effects
+from ratelimits.views import submissions
 
 AGREED = "_agreed"
 

@@ -18,9 +18,9 @@ from ratelimits.admin.editing import versions
 from ratelimits.admin.editing.actions import SINCE, changed_meanwhile, told_of
 from ratelimits.admin.editing.attempts import AGREED, Attempt, Held, agreement, attempt
 from ratelimits.admin.editing.pages import ModelAdmin
-from ratelimits.http import submissions
 from ratelimits.models import Submission
 from ratelimits.policy import audit
+from ratelimits.views import submissions
 
 _ATTEMPT, _HELD = "ratelimits_attempt", "ratelimits_held"  # on the request, for Django's hooks
 

@@ -17,8 +17,8 @@ from ratelimits import runtime, schemas
 from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.http.callers.addresses import anonymous_caller
+from ratelimits.http.site.functions import call_site
 from ratelimits.http.site.stack import only_sessions_sign_in
-from ratelimits.http.site_functions import call_site
 from ratelimits.models.applications import provider_is_installed
 from ratelimits.policy.cache import Policy
 from ratelimits.policy.callers import Caller, Tenant, lone_application

@@ -12,7 +12,7 @@ from ratelimits.core.routes import Route
 from ratelimits.engine import io
 from ratelimits.http.callers import names
 from ratelimits.http.callers.addresses import client_address
-from ratelimits.http.site_functions import call_site
+from ratelimits.http.site.functions import call_site
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.subjects import Kind, Subject
 

@@ -12,7 +12,6 @@ from django.db import connection
 from django.test import Client, RequestFactory
 from django.utils import timezone
 
-from ratelimits.http import submissions
 from ratelimits.models import (
     Account,
     AlertRule,
@@ -25,6 +24,7 @@ from ratelimits.models import (
     Submission,
 )
 from ratelimits.models.changes import acting
+from ratelimits.views import submissions
 from tests.admin.pages import ADMIN, again, effects, filled, submit, told
 from tests.support.policy import keyed_client, make_plan
 
