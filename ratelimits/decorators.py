@@ -20,7 +20,7 @@ from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
 from ratelimits.exceptions import Refused, as_exception
 from ratelimits.http import cached_pages
 from ratelimits.http.admissions import Admissions, begin, django_request, under_way
-from ratelimits.http.admit import admit, admit_key
+from ratelimits.http.admit import admit, admit_ahead_of_drf, admit_key
 from ratelimits.http.callers import keys
 from ratelimits.http.finish import finish
 from ratelimits.http.responses import answer, instead_of_view
@@ -30,11 +30,11 @@ from ratelimits.http.site.views import (
     EXEMPT,
     GUARDS,
     PREFLIGHTS,
+    drf_class,
     has_throttle,
     is_admitted_in_drf,
     options_of,
     view_class,
-    view_request_for,
 )
 from ratelimits.models.base import read_scopes
 from ratelimits.models.policy.endpoints import METHODS
@@ -209,8 +209,6 @@ async def _serve(aio: bool, view: Any, options: ViewOptions, args: Any, kwargs: 
         return await run_view()
     if not inside_drf and _is_left_to_drf(request, outer, options, owner, instance):
         return await run_view()
-    if not inside_drf and any(limit.per not in ("ip", "everyone") for limit in options.limits):
-        view_request = view_request_for(request, owner)  # only DRF knows the user of its view
 
     admissions = outer or begin(request)
     own: list[Admission] = []
@@ -218,7 +216,7 @@ async def _serve(aio: bool, view: Any, options: ViewOptions, args: Any, kwargs: 
     restore_user = keys.note_user(request) if in_another_view and not options.limits else None
     response = None
     try:
-        admission = admissions.add(await _admit(aio, request, view_request, options))
+        admission = admissions.add(await _admit(aio, request, view_request, options, owner))
         own.append(admission)
         if admission.refusal and outer and inside_drf:
             raise as_exception(admission.refusal)  # through the site's DRF exception handler
@@ -259,13 +257,16 @@ def _instance_and_request(args: Any, kwargs: Any) -> tuple[Any, Any]:
 
 
 async def _admit(
-    aio: bool, request: HttpRequest, view_request: Any, options: ViewOptions
+    aio: bool, request: HttpRequest, view_request: Any, options: ViewOptions, owner: Any
 ) -> Admission:
     policy, snapshot = await live.current(aio)
     route = route_of_decorator(snapshot, request, options)
-    if options.limits:
-        return await admit(aio, request, view_request, policy, route)
-    return await admit_key(aio, request, request, policy, route)
+    if not options.limits:
+        return await admit_key(aio, request, request, policy, route)
+    around_drf = view_request is request and drf_class(owner)
+    if around_drf and any(limit.per not in ("ip", "everyone") for limit in options.limits):
+        return await admit_ahead_of_drf(aio, request, owner, policy, route)
+    return await admit(aio, request, view_request, policy, route)
 
 
 def _is_left_to_drf(

@@ -10,14 +10,14 @@ from ratelimits.conf import conf
 from ratelimits.engine import io
 from ratelimits.exceptions import Refused
 from ratelimits.http.admissions import begin, under_way
-from ratelimits.http.admit import admit
+from ratelimits.http.admit import admit, admit_ahead_of_drf
 from ratelimits.http.callers import browsers
 from ratelimits.http.finish import finish
 from ratelimits.http.late import admit_late
 from ratelimits.http.logins import Serving, serving
 from ratelimits.http.responses import answer, instead_of_view
 from ratelimits.http.routing import route_of
-from ratelimits.http.site.views import is_admitted_in_drf, view_request_for
+from ratelimits.http.site.views import is_admitted_in_drf
 from ratelimits.patches import drf_views
 from ratelimits.policy import live
 
@@ -69,10 +69,11 @@ class RateLimitMiddleware:
         if admissions is None or _is_left_to_drf(view):
             return None
         policy, snapshot = await live.current(aio)
-        route, view_request = route_of(snapshot, request), request
+        route = route_of(snapshot, request)
         if route.takes_keys and is_admitted_in_drf(view):  # so limits are off
-            view_request = view_request_for(request, view)
-        admission = await admit(aio, request, view_request, policy, route)
+            admission = await admit_ahead_of_drf(aio, request, view, policy, route)
+        else:
+            admission = await admit(aio, request, request, policy, route)
         admissions.add(admission, of_request=True)
         return await instead_of_view(aio, request, admission, view)
 

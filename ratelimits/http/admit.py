@@ -23,6 +23,7 @@ from ratelimits.http.callers.identity import identify, principal
 from ratelimits.http.callers.origins import origin_for, origin_of
 from ratelimits.http.routing import route_of
 from ratelimits.http.site.functions import computed_cost
+from ratelimits.http.site.views import view_request_for
 from ratelimits.logins.failures import count_bad_credential
 from ratelimits.policy import live
 from ratelimits.policy.cache import Policy, SQLUnavailable
@@ -82,6 +83,20 @@ async def admit_key(
         user_id, _ = await io.blocking(aio, principal, view_request)
         holder = None if user_id is None else Caller(Kind.USER.of(user_id), None, None, user_id)
     return await judge_key(aio, request, route, holder, refusal)
+
+
+async def admit_ahead_of_drf(
+    aio: bool, request: HttpRequest, view: Any, policy: Policy, route: Route
+) -> Admission:
+    """For a DRF view that has yet to run, whose authenticators are asked for the user now.
+
+    DRF leaves that user on Django's request, where the view would take it for the session's.
+    """
+    restore_user = keys.note_user(request)
+    try:
+        return await admit(aio, request, view_request_for(request, view), policy, route)
+    finally:
+        restore_user()
 
 
 async def admit_outside_views(

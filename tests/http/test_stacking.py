@@ -13,6 +13,7 @@ from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
 from django.views.decorators.cache import cache_page
+from rest_framework.authtoken.models import Token
 from rest_framework.parsers import BaseParser
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -192,20 +193,30 @@ class Echo(APIView):
         return Response([request.user.username, request.data])
 
 
-@pytest.mark.parametrize("asker", ["a decorator", "scopes, with limits off"])
-def test_asking_drf_for_the_user_leaves_the_body_to_the_view(
-    asker, urls, configure, without_middleware
-):
-    """The CSRF check of DRF's session authentication parses the body."""
-    if asker == "a decorator":
+@pytest.fixture(params=["a decorator", "scopes, with limits off"])
+def _asks_drf_for_the_user(request, urls, configure, without_middleware):
+    """Each authenticates the request once before the view does."""
+    if request.param == "a decorator":
         without_middleware()
         urls(path("echo/", rate_limit("9/minute")(Echo.as_view(throttle_classes=()))))
     else:
         configure(ENABLED=False)
         Endpoint.objects.create(match="/echo/", scopes=["echo"])
         urls(path("echo/", Echo.as_view()))
+
+
+@pytest.mark.usefixtures("_asks_drf_for_the_user")
+def test_the_view_can_read_a_body_that_an_early_csrf_check_has_parsed():
     client = Client(enforce_csrf_checks=True, headers={"X-CSRFToken": "t" * 32})
     client.force_login(User.objects.create_user("ann"))
     client.cookies["csrftoken"] = "t" * 32
+
+    assert client.post("/echo/", "hello", "text/plain").json() == ["ann", "hello"]
+
+
+@pytest.mark.usefixtures("_asks_drf_for_the_user")
+def test_a_tokens_user_is_not_taken_for_a_sessions_that_needs_a_csrf_token():
+    token = Token.objects.create(user=User.objects.create_user("ann"))
+    client = Client(enforce_csrf_checks=True, headers={"Authorization": f"Token {token.key}"})
 
     assert client.post("/echo/", "hello", "text/plain").json() == ["ann", "hello"]
