@@ -11,10 +11,12 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import table
-from ratelimits.engine.budget import HIT, SCRIPT, Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.protocol import HIT, Call
 from ratelimits.engine.rates import Rate
+from ratelimits.engine.scripts import SCRIPT
 from tests.support.servers import RedisServer
 
 RELEASED = "f340a17"

@@ -13,7 +13,8 @@ from django.db import transaction
 from django.utils.text import slugify
 
 from ratelimits.engine import clock
-from ratelimits.engine.budget import CHARGE, Budget
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.rates import DAY, HOUR, MINUTE
 from ratelimits.engine.store import store
 from ratelimits.models import (

@@ -9,7 +9,7 @@ from ratelimits.core.mirrors import mirror_limits
 from ratelimits.core.refusals import Refusal
 from ratelimits.core.routes import Route
 from ratelimits.engine import io
-from ratelimits.engine.budget import PEEK
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.policy.callers import Caller
 

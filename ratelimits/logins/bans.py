@@ -16,8 +16,9 @@ from django.utils.translation import gettext as _
 
 from ratelimits import runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import CHARGE, PEEK, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter as EngineCounter
+from ratelimits.engine.protocol import CHARGE, PEEK
 from ratelimits.engine.store import store
 from ratelimits.logins.failures import exact_budget
 from ratelimits.logins.names import Name

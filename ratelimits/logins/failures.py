@@ -10,8 +10,9 @@ from ratelimits.core.addresses import Address
 from ratelimits.core.admission import Origin
 from ratelimits.core.mirrors import FAILURE_CEILINGS, Mirror, mirror_failures, widened
 from ratelimits.core.refusals import Refusal
-from ratelimits.engine.budget import PEEK, Budget, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.rates import Algorithm, InvalidRate, Rate
 from ratelimits.engine.store import store
 from ratelimits.policy.snapshot import Snapshot

@@ -7,8 +7,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from ratelimits.core import addresses
-from ratelimits.engine.budget import PEEK, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 from ratelimits.logins import bans, names

@@ -12,8 +12,9 @@ from django.db.models.signals import post_save
 from ratelimits import runtime
 from ratelimits.conf import conf
 from ratelimits.engine.backends.server import Unavailable
-from ratelimits.engine.budget import CHARGE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.store import store
 from ratelimits.models import Account
 from ratelimits.policy.cache import SQLUnavailable

@@ -10,7 +10,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import PEEK, Budget
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.models import Limit, Quota, Span, Usage, history
 from ratelimits.policy.cache import database

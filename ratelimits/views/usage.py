@@ -14,8 +14,8 @@ from ratelimits.core.decide import subjects_of
 from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.drf.base import CallerView
 from ratelimits.engine import io
-from ratelimits.engine.budget import PEEK
 from ratelimits.engine.decision import Reading
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.http.admissions import admissions_of, django_request
 from ratelimits.http.callers.origins import origin_of

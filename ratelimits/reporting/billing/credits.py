@@ -10,8 +10,9 @@ from django.db.models.signals import post_save
 
 from ratelimits.conf import conf
 from ratelimits.engine.backends.server import Unavailable
-from ratelimits.engine.budget import RESTORE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import RESTORE
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 from ratelimits.models import Credit, Quota

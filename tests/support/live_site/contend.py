@@ -30,7 +30,8 @@ def process(secret, start, number, results):
 
 def spent(account_id):
     from ratelimits.engine import io
-    from ratelimits.engine.budget import PEEK, Budget
+    from ratelimits.engine.budget import Budget
+    from ratelimits.engine.protocol import PEEK
     from ratelimits.engine.store import store
     from ratelimits.policy.accounts import account_counters
 
