@@ -7,6 +7,9 @@ theme:
   highlightjs: false # Pygments colours the code, so the site loads nothing from elsewhere
   navigation_depth: 3
 
+plugins:
+  - search: { separator: '[\s\-(]+' } # so that "peek" finds peek(key)
+
 markdown_extensions:
   - codehilite: { noclasses: true, guess_lang: false }
 

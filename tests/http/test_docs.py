@@ -78,7 +78,7 @@ def test_the_table_of_starter_plans_is_the_fixture():
 
 
 def test_the_captcha_setting(settings):
-    names = {}
+    names = {"RATELIMITS": {}}
     exec(example("logins", "A CAPTCHA as the way through"), names)
     settings.RATELIMITS = names["RATELIMITS"]
     assert list(problems()) == []

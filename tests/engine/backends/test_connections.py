@@ -183,9 +183,9 @@ def use_everything():
 
 def test_the_documented_acl_user_over_tls(db, configure, tls):
     tls.client.execute_command(*acl())
-    settings = {}
+    settings = {"CACHES": {}}
     exec(example("production", "TLS and a password"), settings)
-    alias = settings["CACHES"]["default"]
+    alias = settings["CACHES"]["limits"]
     alias["LOCATION"] = alias["LOCATION"].replace("redis.internal:6380", tls.tls_url[9:-2])
     alias["OPTIONS"]["CONNECTION_POOL_KWARGS"]["ssl_ca_certs"] = tls.certificate
     configure(alias["LOCATION"], alias)

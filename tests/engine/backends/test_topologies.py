@@ -18,12 +18,17 @@ from tests.support.live_site.rig import Rig, Traffic, get, noticed, shared_again
 from tests.support.servers import RedisServer, eventually, free_port
 from tests.support.topologies import Cluster, Sentinels
 
+NAMED_CACHE = """
+CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
+RATELIMITS["CACHE"] = "limits"
+"""
+
 
 def test_a_sentinel_failover_is_followed_with_the_counts(with_redis, tmp_path):
     with Sentinels() as group:
-        settings = example("production", "Sentinel")
+        settings = NAMED_CACHE + example("production", "Sentinel")
         settings += (
-            f"CACHES['default']['OPTIONS']['SENTINELS'] = [('127.0.0.1', {group.sentinel.port})]"
+            f"CACHES['limits']['OPTIONS']['SENTINELS'] = [('127.0.0.1', {group.sentinel.port})]"
         )
         with Rig(tmp_path, None, settings) as site:
             urls, steady, quiet = site.pair(), site.key("roomy"), site.key("roomy")
@@ -148,8 +153,7 @@ def test_moving_the_slot_that_probes_a_node_is_no_outage(clustered):
 
 
 def test_a_slot_moves_and_a_node_dies_under_steady_requests(clustered, tmp_path):
-    settings = "CACHES = {'default': {'BACKEND': 'django.core.cache.backends.dummy.DummyCache'}}\n"
-    settings += example("production", "Cluster") + "RATELIMITS['TIMEOUT'] = 1\n"
+    settings = NAMED_CACHE + example("production", "Cluster") + "RATELIMITS['TIMEOUT'] = 1\n"
     settings += f"CACHES['limits']['LOCATION'] = {[node.url for node in clustered.nodes]}"
     with Rig(tmp_path, None, settings) as site:
         urls, steady = site.pair(), site.key("roomy")

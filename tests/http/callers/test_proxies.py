@@ -35,7 +35,7 @@ http {{
     ],
 )
 def test_the_client_is_found_whatever_it_forges(configure, heading, peer, appended):
-    settings = {}
+    settings = {"RATELIMITS": {}}
     exec(example("production", heading), settings)
     configure(**settings["RATELIMITS"])
     for forged in ("", "198.51.100.9, ", "10.0.0.5, 127.0.0.1, "):
@@ -44,7 +44,7 @@ def test_the_client_is_found_whatever_it_forges(configure, heading, peer, append
 
 
 def test_api_gateways_client_is_found_whatever_it_forges(configure):
-    settings = {}
+    settings = {"RATELIMITS": {}}
     exec(example("production", "AWS API Gateway"), settings)
     configure(**settings["RATELIMITS"])
     meta = {"REMOTE_ADDR": "10.0.1.25", "HTTP_X_FORWARDED_FOR": "198.51.100.9, 10.0.2.4"}

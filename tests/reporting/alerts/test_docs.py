@@ -15,7 +15,7 @@ from tests.support.policy import make_account
 
 def test_the_examples(db, clock, settings, slack, mailoutbox, monkeypatch):
     monkeypatch.setenv("SLACK_WEBHOOK_URL", slack.url)
-    exec(example("alerts", "Set-up"), names := {})
+    exec(example("alerts", "Set-up"), names := {"RATELIMITS": {}})
     settings.RATELIMITS = {**names["RATELIMITS"], "CACHE": None}
     call_command("loaddata", "ratelimits_starter", verbosity=0)
     exec(example("alerts", "Rules"), {})
