@@ -85,8 +85,8 @@ class Record:
         """
         return False
 
-    def lowered(self, counter: Counter, subject: str) -> None:
-        """A refund has reached Redis late, perhaps after the record had allowed for it."""
+    def lowered(self, counter: Counter, subject: str, at: int) -> None:
+        """A charge of that time was refunded late, perhaps after the record had allowed for it."""
 
     def doubt(self, quotas: Sequence[Counted]) -> None:
         """Redis may have charged these for a call that was not served."""

@@ -334,7 +334,7 @@ class Store:
                 if not failure.maybe_ran:
                     self.debts.owe(counter, subject, when, units)
             if units < 0 and counter.is_quota:
-                Shares.record.lowered(counter, subject)
+                Shares.record.lowered(counter, subject, when)
 
     def close(self) -> None:
         if self.server:

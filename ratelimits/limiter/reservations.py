@@ -75,7 +75,8 @@ class Reservation:
             when = max(now, at) if told and not owed else 0
             ended = Estimate(self._held_by, at, -held, when, owed)
             owed = (owed or not covered) and (more.owed or units == covered)
-            self._tally([(at, covered), (more.at, units - covered)], first, owed, ended)
+            extra = [(more.at, units - held)] if units > held else []
+            self._tally([(at, covered), *extra], first, owed, ended)
 
     def _tally(self, amounts: Amounts, in_redis: bool, owed: bool, ended: Estimate) -> None:
         self._metering.tally(amounts, self._name, in_redis, owed, ended if ended.units else None)

@@ -391,3 +391,21 @@ def test_a_settlement_by_a_clock_that_is_behind_takes_no_call_off_the_quota(site
     assert limiter.admit(account, cost=3)  # which is in no batch yet
     collection.collect()
     assert_left(account, 15)
+
+
+@pytest.mark.parametrize("reserved", ["before the outage", "in it"])
+def test_a_late_settlement_does_not_end_a_day_that_a_month_has_yet_to_take_over(site, reserved):
+    account = make_account(make_plan("10/day"))
+    if reserved == "in it":
+        site.stop_redis()
+    reservation = limiter.reserve(account, 5)
+    if reserved == "before the outage":
+        site.stop_redis()
+    limiter.charge(account, 2)
+    site.wait(RECOVERY)
+    account.change_plan(make_plan("10/month", slug="monthly"))
+    site.wait(4 * HOUR)
+    reservation.settle(0)
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert_left(account, 8)

@@ -56,8 +56,8 @@ class SQLRecord(Record):
             return False
         return lost
 
-    def lowered(self, counter: Counter, subject: str) -> None:
-        tallies().charges.append(Charge([(counter, subject)], [(clock.now() * 1000, 0)]))
+    def lowered(self, counter: Counter, subject: str, at: int) -> None:
+        tallies().charges.append(Charge([(counter, subject)], [(at, 0)]))
 
     def doubt(self, quotas: Sequence[Counted]) -> None:
         tallies().charges.append(Charge([], [], estimate=Estimate(quotas, clock.now() * 1000, 0)))
