@@ -180,13 +180,14 @@ def test_a_bucket_is_not_given_back_an_estimate_that_has_drained(site):
     assert_left(account, 2)
 
 
-def test_a_restored_bucket_hands_over_its_use_with_the_time_of_its_last_charge(site):
+@pytest.mark.parametrize("short", ["25/minute", {"rate": "25/hour", "burst": 25}])
+def test_a_restored_bucket_hands_over_its_use_with_the_time_of_its_last_charge(site, short):
     account = make_account(make_plan({"rate": "25/day", "burst": 25}))
     assert limiter.admit(account, cost=25)
     site.wait(2 * HOUR)
     site.redis.client.flushall()
     site.wait(RECOVERY)
-    account.change_plan(make_plan("25/minute", slug="by-the-minute"))
+    account.change_plan(make_plan(short, slug="short"))
     assert_left(account, 25)
 
 

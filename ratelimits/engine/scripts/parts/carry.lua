@@ -44,8 +44,8 @@ end
 -- times coarsely. A quota takes the latest, so that it grants nothing twice. A limit of under a day
 -- takes the earliest, or it would find two hours of a steady client's calls in one.
 local function shortened(history, counter)
-  for _, charge in ipairs(counter.period < DAY and history or {}) do
-    charge.time = charge.from or charge.time
+  for _, charge in ipairs(history) do
+    charge.time, charge.left_at = counter.period < DAY and charge.from or charge.time, nil
   end
   return newest(history, counter.capacity)
 end
