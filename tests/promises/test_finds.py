@@ -34,16 +34,18 @@ def test_redis_is_emptied_just_after_a_process_has_served_its_first_call(site):
     assert_left(account, 7)
 
 
-def test_a_short_day_is_restored_as_short_and_not_as_spent(site):
+@pytest.mark.parametrize("calls", [0, 1])
+def test_a_short_day_is_restored_as_short_and_not_as_spent(site, calls):
     account = make_account(make_plan("24/day"), time_zone="Europe/Paris")
     assert limiter.admit(account)
     account.time_zone = "Atlantic/Azores"  # whose day ends two hours later
     account.save()
+    periodic.run()
     site.wait(2.5 * HOUR)
-    assert limiter.admit(account)
+    assert all(limiter.admit(account) for _ in range(calls))
     site.redis.client.flushall()
     site.wait(RECOVERY)
-    assert [(quota.amount, quota.used) for quota in account.usage()] == [(2, 1)]
+    assert [(quota.amount, quota.used) for quota in account.usage()] == [(2, calls)]
 
 
 @pytest.mark.parametrize("monthly", ["10/month", {"rate": "10/month", "burst": 10}])

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, Max, Q
 
-from ratelimits.models import Credit, Excess, Limit, PastTerms, Quota
+from ratelimits.models import Credit, Excess, Limit, Quota
 from ratelimits.models.history import digest
 from ratelimits.reporting.alerts.events import timestamp
 from ratelimits.reporting.usage.ledger import Ledger
+from ratelimits.reporting.usage.ledger.past import left_calendars
 from ratelimits.reporting.usage.meters import QUARTER_HOUR
 from ratelimits.reporting.usage.quotas import in_force
 from ratelimits.reporting.usage.upserts import chunks
@@ -81,10 +82,7 @@ def _filling(now: datetime) -> list[Quota]:
     nearly = Q(hundredfold__gte=F("amount") * NEARLY)
     current = current.alias(hundredfold=F("used") * 100)
     rows: list[Quota] = [row for row in current.filter(nearly) if Kind.ACCOUNT.holds(row.subject)]
-    moved = PastTerms.objects.filter(until__gt=now - timedelta(days=62)).exclude(
-        billing_day=F("account__billing_day"), time_zone=F("account__time_zone")
-    )
-    for ids in chunks(list(moved.values_list("account", flat=True).distinct())):
+    for ids in chunks(list(left_calendars(now).values_list("account", flat=True).distinct())):
         rows += current.filter(~nearly, subject__in=[Kind.ACCOUNT.of(pk) for pk in ids])
     return rows
 

@@ -84,14 +84,15 @@ def _carry(changed_at: dict[int, datetime]) -> None:
 
 
 def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]:
-    """Charges nothing to each new quota in Redis, and yields the same for its ledger."""
+    """Charges nothing to each new quota or window in Redis, and yields the same for its ledger."""
     owners, snapshot = _owners(list(changed_at)), policy().current()
-    running: dict[str, set[int | None]] = defaultdict(set)  # at the time of the change
+    now = moment(clock.now())
+    running: dict[str, dict[int | None, datetime]] = defaultdict(dict)  # at the change, and until
     for some in chunks(list(owners)):
         rows = Quota.objects.filter(subject__in=some).values_list("subject", "digest", "ends_at")
         for subject, digest, ends_at in rows:
             if ends_at > changed_at[owners[subject]]:
-                running[subject].add(digest)
+                running[subject][digest] = ends_at
     callers = dict(read_accounts(using, {owners[subject] for subject in running}))
     known: dict[object, EffectiveLimits] = {}
     for subject, places in running.items():
@@ -99,11 +100,13 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         alike = (plan_of(snapshot, caller), caller.variant())
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
         quotas = _quotas_of(limits, subject)
-        for counter in (c for c in quotas if place(c, subject) not in places):
+        for counter in quotas:
+            if (ends_at := places.get(place(counter, subject))) and ends_at > now:
+                continue
             with contextlib.suppress(Unavailable):  # Redis may know of calls that SQL does not yet
                 store().amend(Budget.alone(counter), subject, CHARGE, 0, 0)
             plan = limits.plan.slug if limits.plan else ""
-            at = int(changed_at[owners[subject]].timestamp() * 1000)
+            at = int((now if ends_at else changed_at[owners[subject]]).timestamp() * 1000)
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             yield spent._replace(subjects=[subject], units=[0], first=at)
 

@@ -1,12 +1,22 @@
 """The windows of accounts' quotas that are over. Late usage is paid for as it would have been."""
 
 from collections import defaultdict
+from datetime import datetime, timedelta
+
+from django.db.models import F, QuerySet
 
 from ratelimits.engine.counters import Counter
-from ratelimits.models import PastWindow
+from ratelimits.models import PastTerms, PastWindow
 from ratelimits.reporting.usage.ledger import Ledger, Window, place, window_at
 from ratelimits.reporting.usage.upserts import upsert
 from ratelimits.subjects import Kind
+
+
+def left_calendars(now: datetime) -> QuerySet[PastTerms]:
+    """Of accounts whose window may be a short one, after a new billing day or time zone."""
+    return PastTerms.objects.filter(until__gt=now - timedelta(days=62)).exclude(
+        billing_day=F("account__billing_day"), time_zone=F("account__time_zone")
+    )
 
 
 class PastWindows:

@@ -17,10 +17,11 @@ from ratelimits.engine.budget import CHARGE, RESET, RESTORE, Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import Store, store
-from ratelimits.models import Hold, Quota, Refund, Run
+from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
+from ratelimits.reporting.usage.ledger.past import left_calendars
 from ratelimits.reporting.usage.recovery import watch
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -85,6 +86,9 @@ def _mark_all() -> None:
     holding = Q(subject__in=Hold.objects.values("subject"))
     current = Quota.objects.filter(Q(ends_at__gt=moment(clock.now())) | holding)
     marked = current.filter(repair=Quota.Repair.NONE).update(repair=Quota.Repair.RAISE)
+    # So that `carrying` opens any short window that no call has opened yet.
+    for some in chunks(list(left_calendars(moment(clock.now())).values_list("pk", flat=True))):
+        PastTerms.objects.filter(pk__in=some).update(carried=False)
     if marked and store().server:
         logger.warning("Redis has lost data. %d quotas are being restored from SQL.", marked)
 
