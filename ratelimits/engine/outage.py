@@ -178,7 +178,9 @@ class Shares:
         self, counter: Counter, subject: str, processes: int, left: int, afresh: bool = False
     ) -> None:
         """Charge the local count until at most `left` of the share remains, overage aside."""
-        mine = share(Budget.alone(replace(counter, credits=())), processes, 1)
+        # One that starts afresh leaves the rest of its family alone, which may still be in force.
+        alone = replace(counter, credits=(), family_size=counter.family_size + afresh)
+        mine = share(Budget.alone(alone), processes, 1)
         keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
 
         def run(mode: int, cost: int = 0) -> Decision:

@@ -1,5 +1,7 @@
 """What the state machine has found, each in its shortest form."""
 
+from unittest import mock
+
 import pytest
 
 from ratelimits import limiter, runtime
@@ -412,3 +414,25 @@ def test_a_late_settlement_does_not_end_a_day_that_a_month_has_yet_to_take_over(
     site.start_redis()
     site.wait(RECOVERY)
     assert_left(account, 8)
+
+
+def test_what_an_outage_owes_a_quota_is_not_charged_to_the_short_limit_that_replaced_it(site):
+    account = make_account(make_plan("10/day"))
+    account.change_plan(make_plan("10/minute", slug="short"), at=moment(site.clock.now + HOUR))
+    site.stop_redis()
+    assert limiter.admit(account, cost=4)
+    site.wait(2 * HOUR)
+    site.start_redis()
+    with mock.patch.object(collection, "collect"):
+        site.wait(1)
+    assert limiter.admit(account, cost=2)
+    site.wait(RECOVERY)
+    assert_left(account, 8)
+
+
+def test_a_look_at_the_next_plan_in_an_outage_refills_no_limit(site):
+    account = make_account(make_plan("10/hour"))
+    account.change_plan(make_plan("25/day", slug="daily"), at=moment(site.clock.now + HOUR / 2))
+    site.stop_redis()
+    assert limiter.admit(account, cost=10)
+    assert [limiter.admit(account).allowed for _ in range(2)] == [False, False]

@@ -146,7 +146,7 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     for at, units in reversed(ledger.counting(clock.now() * 1000)):
         if part := min(units, owed):
             since = 0 if ledger.is_fixed else at
-            store().amend(Budget.alone(ledger.counter), subject, CHARGE, part, 1, since)
+            store().amend(_apart(ledger.counter), subject, CHARGE, part, 1, since)
             owed -= part
 
 
@@ -196,7 +196,7 @@ def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> No
 
 @functools.lru_cache(maxsize=4096)
 def _apart(counter: Counter) -> Budget:
-    """It is not all of its family, so Redis retires and resets no other for it."""
+    """It is not all of its family, so Redis retires, resets and charges no other for it."""
     return Budget.alone(replace(counter, family_size=2))
 
 
