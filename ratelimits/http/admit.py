@@ -44,7 +44,7 @@ async def admit(
     if route.free or is_preflight(request):
         return Admission(route)
     if not conf().ENABLED:
-        if route.takes_keys or route.lacks_policy:
+        if route.takes_keys or route.lacks_policy or (route.planned and keys.presented(request)):
             return await admit_key(aio, request, view_request, policy, route)
         return Admission(route)
 
@@ -77,8 +77,8 @@ async def admit_key(
     if route.lacks_policy:
         return Admission(route, anonymous_caller(request.META), refusal=unavailable())
     holder, refusal = await keys.check(aio, request, policy)
-    if holder and not refusal and route.takes_keys and view_request is request:
-        keys.give_to_plain_view(request, holder, as_user=True)
+    if holder and not refusal and view_request is request:
+        keys.give_to_plain_view(request, holder, as_user=route.takes_keys)
     elif not (holder or refusal or route.requires_key) and route.scopes:
         user_id, _ = await io.blocking(aio, principal, view_request)
         holder = None if user_id is None else Caller(Kind.USER.of(user_id), None, None, user_id)

@@ -41,6 +41,7 @@ urlpatterns = [
     path("scoped/drf/", Api.as_view()),
     path("scoped/cached/", cache_page(60, cache="pages")(Api.as_view())),
     path("scoped/priced/", Priced.as_view()),
+    path("cached/", cache_page(60, cache="pages")(Api.as_view())),
     *urls.urlpatterns,
 ]
 
@@ -106,3 +107,17 @@ def test_a_sites_own_test_needs_no_database(client):
 class TestUnderDjangosRunner(SimpleTestCase):
     def test_a_sites_own_test_needs_no_database(self):
         assert statuses(self.client, 2) == [200, 200]
+
+
+def test_a_plain_view_still_gets_its_key(ann):
+    caller = keyed_client(ann.ratelimits_membership.account)
+    assert caller.get("/plain/").wsgi_request.auth.account_id == caller.key.account_id
+
+
+def test_a_revoked_key_gets_no_cached_page(ann, settings):
+    pages = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache", "LOCATION": "revoked"}
+    settings.CACHES = {**settings.CACHES, "pages": pages}
+    caller = keyed_client(ann.ratelimits_membership.account)
+    assert statuses(caller, 1, "/cached/") == [200]
+    caller.key.revoke()
+    assert statuses(caller, 1, "/cached/") == [401]
