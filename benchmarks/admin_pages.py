@@ -60,7 +60,8 @@ def fill(accounts: int) -> None:
         cursor.execute(
             f"""INSERT INTO {models.Refusal._meta.db_table}
                 ({shared}, code, "limit", limit_id, count)
-            SELECT {shared}, CASE key_id %% 7 WHEN 6 THEN 'shadow' ELSE 'rate_limit_exceeded' END,
+            SELECT {shared}, CASE (key_id + extract(epoch FROM start)::bigint / span) %% 7
+                WHEN 6 THEN 'shadow' ELSE 'rate_limit_exceeded' END,
                 '10000/hour', 0, 1 + key_id %% 97
             FROM {usage} WHERE (key_id - %s) %% {REFUSED_ONE_IN} = 0""",
             [models.APIKey.objects.earliest("pk").pk],

@@ -209,6 +209,7 @@ def measure(candidates: Sequence[Candidate], rounds: int, calls: int) -> None:
     for round_ in range(rounds + 1):  # the first warms up
         for candidate in candidates:
             _install_hooks(candidate.ours)
+            _as_if_celery_ran()
             if candidate.prepare:
                 candidate.prepare()
             candidate.run(min(calls, CLIENTS))  # since other candidates have filled the caches
@@ -224,6 +225,13 @@ def measure(candidates: Sequence[Candidate], rounds: int, calls: int) -> None:
             if round_:
                 candidate.samples.append(elapsed / calls * 1e6)
         gc.freeze()
+
+
+def _as_if_celery_ran() -> None:
+    """Or else, after two minutes, this process would write all of the history itself."""
+    from ratelimits.models import Run
+
+    Run.objects.update(collected_at=time.time())
 
 
 def _install_hooks(installed: bool) -> None:
