@@ -222,15 +222,11 @@ class Debts:
             units = _units(counter, call.cost) * call.times
             self.owe(counter, subjects[counter.per], int(call.since), units)
 
-    def add_unanswered(self, budget: Budget, subjects: Subjects, call: Call, served: bool) -> None:
-        """Of a call that timed out, and that Redis may charge when it wakes.
-
-        A shorter limit gives that back, since it counts nothing of an outage.
-        """
+    def add_unanswered(self, budget: Budget, subjects: Subjects, cost: int) -> None:
+        """Take back a charge that timed out, and that Redis may make when it wakes."""
         short = budget.only(lambda counter: counter.rate.period < DAY)
-        self.add_refund(short, subjects, Call(CHARGE, call.cost, -1))
-        if not served or call.times > 1:
-            Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
+        self.add_refund(short, subjects, Call(CHARGE, cost, -1))
+        Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
 
     def owe(self, counter: Counter, subject: str, when: int, units: int) -> None:
         key = (counter, subject, when)

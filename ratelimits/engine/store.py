@@ -180,7 +180,7 @@ class Store:
         if isinstance(answer, bytes) and (paid := budget.read(answer, call.mode)):
             await self.refund(True, budget, subjects, call.cost, paid, call.token, paid.granted)
         elif isinstance(answer, Unavailable) and answer.maybe_ran:
-            self.debts.add_unanswered(budget, subjects, call, served=False)
+            self.debts.add_unanswered(budget, subjects, call.cost)
 
     async def _in_parts(
         self,
@@ -247,8 +247,8 @@ class Store:
             decision, known.degraded = known, True
         else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
             decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
-        if asks and failure.maybe_ran:
-            self.debts.add_unanswered(budget, subjects, sent, served=decision.allowed)
+        if asks and failure.maybe_ran and (sent.mode == LEASE or not decision.allowed):
+            self.debts.add_unanswered(budget, subjects, call.cost)
         elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
             decision.owed = call.times > 0
             if decision.owed:

@@ -136,6 +136,8 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
         return Reservation(metering, units, Decision(True, at=clock.now() * 1000))
     with schemas.inside(metering.payer.schema):
         decision = await store().hit(aio, *metering.budget(), units)
+        if decision and decision.degraded and not decision.owed:  # no refund would know its time
+            store().debts.add_unanswered(*metering.budget(), units)
     if not decision.allowed:
         raise as_exception(of_decision(decision, units, charged_to=metering.meter))
     reservation, told = (

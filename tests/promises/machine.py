@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from ratelimits import limiter, models
+from ratelimits.policy import live
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR, MINUTE, SECONDS, Calendar, Credit, Ledger, Limit
@@ -404,6 +405,7 @@ class Promises(RuleBasedStateMachine):
 
     @rule()
     def stop_or_start_sql(self):
+        live.listener().listen()  # an edit takes a moment to reach a process that is idle
         self.site.sql_up = not self.site.sql_up
         self._recover()
 

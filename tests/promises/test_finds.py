@@ -436,3 +436,15 @@ def test_a_look_at_the_next_plan_in_an_outage_refills_no_limit(site):
     site.stop_redis()
     assert limiter.admit(account, cost=10)
     assert [limiter.admit(account).allowed for _ in range(2)] == [False, False]
+
+
+@pytest.mark.parametrize("rate", ["10/hour", {"rate": "10/day", "algorithm": "sliding_log"}])
+def test_an_estimate_that_timed_out_is_not_kept_when_redis_wakes(site, rate):
+    account = make_account(make_plan(rate))
+    site.freeze_redis()
+    reservation = limiter.reserve(account, 7)
+    site.wait(RECOVERY)
+    site.start_redis()
+    site.wait(RECOVERY)
+    reservation.settle(0)
+    assert_left(account, 10)
