@@ -171,7 +171,8 @@ def repair() -> int:
                     _repair(row, with_holds.get(row.subject), row.subject in misplaced)
                     repaired.append(row)
             write(using, repaired)
-            holds.note_placed(lost.filter(subject__in={row.subject for row in repaired}))
+            holding = {row.subject for row in repaired} & with_holds.keys()
+            holds.note_placed(lost.filter(subject__in=holding))
         count += len(repaired)
     return count
 
