@@ -69,7 +69,7 @@ class Customer(NamedTuple):
         for at, label, tokens in served:
             count = periods[self.period_of(at)]
             amount, _ = PLANS["pro" if self.upgrade and at >= self.upgrade else self.plan]
-            included = min(tokens, max(amount - count["included"] - count["overage"], 0))
+            included = min(tokens, max(amount - count["included"], 0))
             rest = tokens - included
             for credit in (c for c in credits if c[1] is None or at < c[1]):
                 part = min(rest, credit[0])
