@@ -101,12 +101,12 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
         quotas = _quotas_of(limits, subject)
         for counter in quotas:
-            if (ends_at := places.get(place(counter, subject))) and ends_at > now:
+            if (ran_until := places.get(place(counter, subject))) and ran_until > now:
                 continue
             with contextlib.suppress(Unavailable):  # Redis may know of calls that SQL does not yet
                 store().amend(Budget.alone(counter), subject, CHARGE, 0, 0)
             plan = limits.plan.slug if limits.plan else ""
-            at = int((now if ends_at else changed_at[owners[subject]]).timestamp() * 1000)
+            at = int((now if ran_until else changed_at[owners[subject]]).timestamp() * 1000)
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             yield spent._replace(subjects=[subject], units=[0], first=at)
 
