@@ -448,3 +448,12 @@ def test_an_estimate_that_timed_out_is_not_kept_when_redis_wakes(site, rate):
     site.wait(RECOVERY)
     reservation.settle(0)
     assert_left(account, 10)
+
+
+def test_a_daily_bucket_takes_over_from_a_monthly_one_in_an_outage(site):
+    account = make_account(make_plan({"rate": "25/month", "burst": 25}))
+    site.stop_redis()
+    assert limiter.admit(account, cost=6)
+    site.restart()
+    account.change_plan(make_plan({"rate": "25/day", "burst": 25}, slug="daily"))
+    assert_left(account, 19)

@@ -162,17 +162,21 @@ class Ledger:
             self.add(counter, *entry)
 
     def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
-        """Add what they counted in this one's window. A longer one could leave a bucket in debt."""
-        known = (old for old in replaced if not (self.is_bucket and old._period > self._period))
+        """Add what the fullest of them counted in this one's window."""
         since = self.begins if self.is_fixed else max(at - self._period, self.begins)
 
         def weight(old: Ledger) -> list[int]:
             return [sum(n for t, n in old.entries if t >= edge) for edge in (since, self.begins)]
 
-        source = max(known, key=weight, default=Ledger(self.counter))
+        source = max(replaced, key=weight, default=Ledger(self.counter))
         heir = replace(self, entries=[[at, 0]])
-        for first, units in (entry for entry in source.entries if entry[0] >= self.begins):
-            heir.add(self.counter, first, units)
+        taken = [entry for entry in source.entries if entry[0] >= self.begins]
+        # Of a longer one only the newest units, so that this one never starts in debt.
+        room = self.counter.rate.capacity if source._period > self._period else _MAX_USED
+        excess = sum(units for _, units in taken) - room
+        for first, units in taken:
+            heir.add(self.counter, first, max(units - max(excess, 0), 0))
+            excess -= units
         if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
             self.entries, self.ends = heir.entries, heir.ends
             self.overage = source.overage if source.begins >= self.begins else 0
