@@ -9,7 +9,6 @@ from ratelimits.core.mirrors import mirror_limits
 from ratelimits.core.refusals import Refusal
 from ratelimits.core.routes import Route
 from ratelimits.engine import io
-from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.policy.callers import Caller
 
@@ -30,7 +29,7 @@ def foresee(caller: Caller, route: Route, cost: int, origin: Origin) -> Admissio
     budget = limits.budget.only(lambda counter: can_tell(limits.pers[counter.per], origin))
     if not budget.counters:
         return Admission(route, caller, limits, cost)
-    decision, refusal = io.run(store().run(False, budget, subjects, PEEK, cost)), None
+    decision, refusal = io.run(store().peek(False, budget, subjects, cost)), None
     if not decision.allowed and not decision.max_wait:  # with that, the call would be held
         decision = io.run(waiting.across_overrides(False, caller, route, subjects, cost, decision))
         refusal = refusals.of_decision(decision, cost, limits)

@@ -13,7 +13,7 @@ from ratelimits.conf import conf
 from ratelimits.core.admission import Lifeline
 from ratelimits.core.routes import Route
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import HIT, HOLD, PEEK
@@ -98,15 +98,8 @@ class Turn(NamedTuple):
     async def _ask(self, aio: bool, token: int, left: float) -> Decision:
         mode = HOLD  # a bucket books a turn. Other limits are asked again when they have room.
         while True:
-            decision = await store().run(
-                aio,
-                self.budget,
-                self.subjects,
-                mode,
-                self.cost,
-                token=token,
-                on_outage=self.on_outage,
-            )
+            call = Call(mode, self.cost, token=token)
+            decision = await store().run(aio, self.budget, self.subjects, call, self.on_outage)
             wants_slot = decision.counter and not decision.counter.rate.period
             pause = _POLL if wants_slot else decision.retry_after or 0
             if decision.allowed or not decision.max_wait or pause > left:
@@ -139,7 +132,7 @@ async def across_overrides(
         limits = route.limits_under(plan_of(route.snapshot, caller, edge), caller.variant(edge))
         if limits.pers != route.limits_for(caller).pers:  # another plan, which counts others
             return replace(refused, retry_after=edge - now)
-        then = await store().run(aio, limits.budget, subjects, PEEK, cost, at=edge)
+        then = await store().run(aio, limits.budget, subjects, Call(PEEK, cost), at=edge)
         if then.allowed or then.retry_after:
             wait = edge - now + (then.retry_after or 0)
         if len(known) >= _MAX_RETRY_TIMES:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ratelimits import runtime
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.counters import COST, REQUESTS
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import LEASE
@@ -94,9 +94,8 @@ class Leases:
         else:
             # The script grants at most 1/`divisor` of what is left, so batches shrink near a limit.
             divisor = 2 * counting.processes
-            decision = await counting.run(
-                aio, budget, subjects, LEASE, cost, times=batch, token=divisor, on_outage=on_outage
-            )
+            call = Call(LEASE, cost, times=batch, token=divisor)
+            decision = await counting.run(aio, budget, subjects, call, on_outage)
         if not decision.allowed:
             lease = None
         else:

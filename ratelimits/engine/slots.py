@@ -6,7 +6,7 @@ import weakref
 
 from ratelimits import runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE, RENEW
 from ratelimits.engine.store import store
@@ -69,7 +69,8 @@ class Keeper:
                 io.run(held.release(False))
             elif now - held.renewed >= held.budget.slot_lifetime / 3:
                 held.renewed = now
-                io.run(store().run(False, held.budget, held.subjects, RENEW, 0, token=held.token))
+                renew = Call(RENEW, 0, token=held.token)
+                io.run(store().run(False, held.budget, held.subjects, renew))
         if self.unfreed and now - self._tried >= _FREE_AGAIN_EVERY:
             self._tried = now
             self._free_again()
@@ -79,10 +80,8 @@ class Keeper:
         counting = store()
         while self.unfreed and not (counting.server and counting.server.down_since):
             held = self.unfreed.pop()
-            call = counting.run(
-                False, held.budget, held.subjects, CHARGE, 0, times=-1, token=held.token
-            )
-            if io.run(call).degraded:
+            free = Call(CHARGE, 0, times=-1, token=held.token)
+            if io.run(counting.run(False, held.budget, held.subjects, free)).degraded:
                 self.unfreed.append(held)
                 return
 

@@ -85,12 +85,16 @@ class Store:
         refused_lately = subject in self.refusals.known
         if refused_lately and (known := self.refusals.recall(budget, subjects, cost)) is not None:
             return known
-        decision = await self.run(aio, budget, subjects, HIT, cost, 1, 0, token, on_outage)
+        decision = await self.run(aio, budget, subjects, Call(HIT, cost, 1, 0, token), on_outage)
         if refused_lately and decision.allowed:
             self.refusals.outdate(subject)
         if not (decision.remaining and decision.allowed) and not decision.degraded:
             self.refusals.remember(budget, subjects, cost, decision)
         return decision
+
+    async def peek(self, aio: bool, budget: Budget, subjects: Subjects, cost: int = 0) -> Decision:
+        """What `hit` would answer, with a reading of each counter. Nothing is charged."""
+        return await self.run(aio, budget, subjects, Call(PEEK, cost))
 
     async def refund(
         self,
@@ -119,10 +123,10 @@ class Store:
             return not paid.degraded
         self.refusals.forget(subjects)
         if not paid.degraded:
-            back = await self.run(aio, budget, subjects, CHARGE, cost, -times, paid.at, token)
+            back = await self.run(aio, budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
             return not back.degraded
         if budget.has_slots:  # one may have been taken on another node, or by a late script
-            await self.run(aio, budget.slots, subjects, CHARGE, 0, -1, 0, token)
+            await self.run(aio, budget.slots, subjects, Call(CHARGE, 0, -1, 0, token))
         self.debts.add(budget, subjects, cost, -times, paid.at, recorded=paid.owed)
         self._locally(budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
         return False
@@ -132,18 +136,13 @@ class Store:
         aio: bool,
         budget: Budget,
         subjects: Subjects,
-        mode: int,
-        cost: int,
-        times: int = 1,
-        since: float = 0,
-        token: int = 0,
+        call: Call,
         on_outage: str | None = None,
         at: float | None = None,
     ) -> Decision:
         """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
         self._decided = True
-        server, at = self.server, at or clock.supplied
-        call = Call(mode, cost, times, since, token)
+        server, mode, at = self.server, call.mode, at or clock.supplied
         if server and server.sharded and len(budget.parts) > 1:
             return await self._in_parts(aio, budget, subjects, call, on_outage, at)
         if mode == CHARGE and subjects[budget.first] in self.refusals.known:
@@ -192,7 +191,8 @@ class Store:
         at: float | None,
     ) -> Decision:
         """On Cluster each subject has its own slot: one call each, refunded on a refusal."""
-        mode, cost, times, since, token = _unleased(call)
+        call = _unleased(call)
+        mode, cost, token = call.mode, call.cost, call.token
         made: list[Decision] = []
 
         async def give_back() -> None:
@@ -202,12 +202,9 @@ class Store:
 
         try:
             for part in budget.parts:
-                step = mode if all(made) else PEEK  # still ask, since it may have the longer wait
-                made.append(
-                    await self.run(
-                        aio, part, subjects, step, cost, times, since, token, on_outage, at
-                    )
-                )
+                # After a refusal still ask, since this part may have the longer wait.
+                step = call if all(made) else call._replace(mode=PEEK)
+                made.append(await self.run(aio, part, subjects, step, on_outage, at))
         except CancelledError:
             if mode in (HIT, HOLD):
                 await give_back()

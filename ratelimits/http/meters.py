@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 from ratelimits import schemas
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.counters import COST, Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE
@@ -144,7 +144,7 @@ class Metering(NamedTuple):
         if not self.payer.counted:
             return Decision(True, at=clock.now() * 1000)
         with schemas.inside(self.payer.schema):
-            return await store().run(aio, *self.budget(), CHARGE, units)
+            return await store().run(aio, *self.budget(), Call(CHARGE, units))
 
     async def is_first(self, aio: bool, key: str) -> bool:
         """As far as Redis remembers. SQL has the last word, and puts the limits right."""

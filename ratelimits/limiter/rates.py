@@ -5,7 +5,7 @@ import random
 
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import PEEK, RESET, Budget
+from ratelimits.engine.budget import RESET, Budget, Call
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
@@ -59,7 +59,7 @@ async def apeek(key: object, *rates: str | Rate, cost: int = 1) -> Decision:
 async def _peek(aio: bool, key: object, budget: Budget, cost: int) -> Decision:
     if not conf().ENABLED:
         return _unlimited(budget)
-    return await store().run(aio, budget, (Kind.CUSTOM.of(key),), PEEK, check_units(cost))
+    return await store().peek(aio, budget, (Kind.CUSTOM.of(key),), check_units(cost))
 
 
 def wait(key: object, *rates: str | Rate, cost: int = 1, timeout: float | None = None) -> Decision:
@@ -99,4 +99,4 @@ def reset(key: object, *rates: str | Rate) -> None:
         return
     counting.refusals.forget(subjects)
     budget = Budget(identify(map(Counter, parse_all(rates))))
-    io.run(counting.run(False, budget, subjects, RESET, 0))
+    io.run(counting.run(False, budget, subjects, Call(RESET, 0)))

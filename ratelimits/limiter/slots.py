@@ -6,7 +6,7 @@ from typing import Self
 from ratelimits.conf import conf
 from ratelimits.core.refusals import of_decision
 from ratelimits.engine import io
-from ratelimits.engine.budget import RENEW, Budget
+from ratelimits.engine.budget import RENEW, Budget, Call
 from ratelimits.engine.counters import SLOT_LIFETIME, Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.rates import Rate, parse_all
@@ -59,7 +59,8 @@ class Slot:
             return self
         budget, token, left = self._budget(), self._token or new_token(), self._timeout
         if self._token:
-            self.decision = await store().run(aio, budget, self._subjects, RENEW, 0, token=token)
+            renew = Call(RENEW, 0, token=token)
+            self.decision = await store().run(aio, budget, self._subjects, renew)
         else:
             while not (decision := await store().hit(aio, budget, self._subjects, 1, token)):
                 if left <= 0 or decision.retry_after is None:
@@ -75,7 +76,7 @@ class Slot:
         if held and self._handed_for and not error:
             held.disown()
             budget = self._budget(self._handed_for)
-            await store().run(aio, budget, self._subjects, RENEW, 0, token=held.token)
+            await store().run(aio, budget, self._subjects, Call(RENEW, 0, token=held.token))
         elif held:
             await held.release(aio)
 

@@ -16,9 +16,9 @@ from ratelimits.core.admission import Origin
 from ratelimits.core.mirrors import Mirror
 from ratelimits.core.refusals import Refusal
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, HIT, PEEK
+from ratelimits.engine.protocol import CHARGE, HIT
 from ratelimits.engine.store import store
 from ratelimits.logins import captcha
 from ratelimits.logins.bans import LOCKOUTS, Lockout, bans
@@ -93,7 +93,9 @@ class Attempt:
     async def _take_turn(self, aio: bool) -> Decision:
         counting, subjects = store(), self._subjects
         for _ in range(_POLLS):
-            decision = await counting.run(aio, self._tried, subjects, HIT, 1, on_outage="local")
+            decision = await counting.run(
+                aio, self._tried, subjects, Call(HIT, 1), on_outage="local"
+            )
             if decision.degraded and (known := self._known_lockout()) is not None:
                 if decision.allowed:
                     await counting.refund(aio, self._tried, subjects, 1, decision)
@@ -101,7 +103,7 @@ class Attempt:
             if decision.allowed:
                 self._paid = decision
                 break
-            settled = await counting.run(aio, self._failed, subjects, PEEK, 1)
+            settled = await counting.peek(aio, self._failed, subjects, 1)
             if not settled.allowed:
                 self._locked_out(settled)
                 return max(settled, decision, key=lambda refusal: refusal.retry_after or 0)
@@ -114,9 +116,9 @@ class Attempt:
         if paid is None:
             return
         if succeeded is False:
-            left = await store().run(aio, self._failed, self._subjects, CHARGE, 1)
+            left = await store().run(aio, self._failed, self._subjects, Call(CHARGE, 1))
             if not left.remaining:
-                self._locked_out(await store().run(aio, self._failed, self._subjects, PEEK, 1))
+                self._locked_out(await store().peek(aio, self._failed, self._subjects, 1))
         else:
             await store().refund(aio, self._tried, self._subjects, 1, paid)
 

@@ -16,9 +16,9 @@ from django.utils.translation import gettext as _
 
 from ratelimits import runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget
+from ratelimits.engine.budget import Budget, Call
 from ratelimits.engine.counters import Counter as EngineCounter
-from ratelimits.engine.protocol import CHARGE, PEEK
+from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.store import store
 from ratelimits.logins.failures import exact_budget
 from ratelimits.logins.names import Name
@@ -73,10 +73,10 @@ class Bans:
         controls = live.policy().snapshot.controls
         budget = exact_budget((controls.ban_after, 0, REFUSALS))
         for address, count in refused.most_common(_EACH_SECOND) if budget.counters else ():
-            if not io.run(store().run(False, budget, (address,), CHARGE, count)).remaining:
+            if not io.run(store().run(False, budget, (address,), Call(CHARGE, count))).remaining:
                 _add(row(Ban.Kind.BAN, address, Subject(address).id, controls.ban_minutes * 60))
                 spent = budget.counters[0].rate.amount
-                io.run(store().run(False, budget, (address,), CHARGE, spent, times=-1))
+                io.run(store().run(False, budget, (address,), Call(CHARGE, spent, times=-1)))
         for lockout in lockouts.values():
             _list(lockout)
 
@@ -84,7 +84,7 @@ class Bans:
 def _list(lockout: Lockout) -> None:
     """Unless it has been lifted meanwhile."""
     kind, subject, name, related, counter = lockout
-    if wait := io.run(store().run(False, Budget.alone(counter), (subject,), PEEK, 1)).retry_after:
+    if wait := io.run(store().peek(False, Budget.alone(counter), (subject,), 1)).retry_after:
         by_name = kind in (Ban.Kind.NAME, Ban.Kind.BROWSER)
         label = _account_named(name) if name and by_name else subject.id
         _add(row(kind, subject, label, wait, related))

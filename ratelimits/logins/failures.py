@@ -12,7 +12,6 @@ from ratelimits.core.mirrors import FAILURE_CEILINGS, Mirror, mirror_failures, w
 from ratelimits.core.refusals import Refusal
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import Counter, identify
-from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.rates import Algorithm, InvalidRate, Rate
 from ratelimits.engine.store import store
 from ratelimits.policy.snapshot import Snapshot
@@ -72,7 +71,7 @@ async def count_bad_credential(
         return None
     counted = with_crowds(budget, origin.address)
     if only_ask:
-        decision = await store().run(aio, *counted, PEEK, 1)
+        decision = await store().peek(aio, *counted, 1)
     else:
         decision = await store().hit(aio, *counted, 1, on_outage="local")
     return None if decision.allowed else refusals.too_many_failures(decision)

@@ -11,7 +11,6 @@ from django.utils.translation import ngettext
 
 from ratelimits.engine import io
 from ratelimits.engine.budget import Budget
-from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.models import Limit, Quota, Span, Usage, history
 from ratelimits.policy.cache import database
@@ -79,7 +78,7 @@ def _spent(account_id: int, side: Side, stored: Variant | None) -> set[Counted] 
         return set()
     credits = [credit for _key, counter in own for credit in counter.credit_counters]
     budget = Budget([*(replace(counter, credits=()) for _key, counter in own), *credits])
-    decision = io.run(store().run(False, budget, (Kind.ACCOUNT.of(account_id),), PEEK, 0))
+    decision = io.run(store().peek(False, budget, (Kind.ACCOUNT.of(account_id),)))
     if decision.degraded:
         return None
     unspent = {r.counter.credit for r in decision.readings if r.remaining and r.reset_after}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from ratelimits.engine import io
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Budget, Call, Subjects
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE, HIT, HOLD
@@ -167,7 +167,8 @@ class Replay:
     ) -> Decision:
         if not budget.counters:
             return Decision(True)
-        return io.run(self._store.run(False, budget, whose, mode, cost, times, since, at=self._now))
+        call = Call(mode, cost, times, since)
+        return io.run(self._store.run(False, budget, whose, call, at=self._now))
 
 
 def _whose(effective: EffectiveLimits, subject: str) -> Subjects:

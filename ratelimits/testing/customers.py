@@ -72,10 +72,10 @@ def exhaust(who: Any = None, limit: "Limit | None" = None, address: str = "127.0
     """
     from ratelimits.core.addresses import parse
     from ratelimits.engine import io
-    from ratelimits.engine.budget import Budget
+    from ratelimits.engine.budget import Budget, Call
     from ratelimits.engine.counters import COST
     from ratelimits.engine.leases import leases
-    from ratelimits.engine.protocol import CHARGE, PEEK
+    from ratelimits.engine.protocol import CHARGE
     from ratelimits.engine.store import store
     from ratelimits.policy.accounts import all_limits
     from ratelimits.policy.limits import subject_of
@@ -96,8 +96,8 @@ def exhaust(who: Any = None, limit: "Limit | None" = None, address: str = "127.0
     for counter in counters:
         budget = Budget([replace(counter, per=0, meter=COST, shadow=False)])
         subjects = (subject_of(effective.pers[counter.per], caller, origin),)
-        (reading,) = io.run(store().run(False, budget, subjects, PEEK, 1)).readings
-        io.run(store().run(False, budget, subjects, CHARGE, reading.remaining))
+        (reading,) = io.run(store().peek(False, budget, subjects, 1)).readings
+        io.run(store().run(False, budget, subjects, Call(CHARGE, reading.remaining)))
 
 
 def _caller(who: Any, origin: Subject) -> "Caller":

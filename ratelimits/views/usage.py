@@ -15,7 +15,6 @@ from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.drf.base import CallerView
 from ratelimits.engine import io
 from ratelimits.engine.decision import Reading
-from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.http.admissions import admissions_of, django_request
 from ratelimits.http.callers.origins import origin_of
@@ -68,7 +67,7 @@ def _read(request: Request, snapshot: Snapshot, caller: Caller) -> Json:
     if not enforced.counters or check_rules(snapshot, origin, caller) is Ruling.UNLIMITED:
         return {}
     subjects = subjects_of(caller, effective, origin)
-    decision = io.run(store().run(False, enforced, subjects, PEEK, 0))
+    decision = io.run(store().peek(False, enforced, subjects))
     readings = {reading.counter: reading for reading in decision.readings}
     usual = EffectiveLimits(snapshot, effective.plan, effective.limits).budget.counters
     amounts = {counter.limit_id: counter.rate.amount for counter in usual}

@@ -1,7 +1,7 @@
 """Budgets and calls, as the policy makes them."""
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import HIT, PEEK, Budget
+from ratelimits.engine.budget import HIT, PEEK, Budget, Call
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
@@ -13,7 +13,7 @@ def plan(*rates, **fields):
 
 
 def run(budget, mode, cost=0, times=1, since=0, subject="k"):
-    return io.run(store().run(False, budget, (subject,), mode, cost, times=times, since=since))
+    return io.run(store().run(False, budget, (subject,), Call(mode, cost, times, since)))
 
 
 def used(budget, subject="k"):

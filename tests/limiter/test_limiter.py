@@ -10,7 +10,7 @@ import pytest
 from ratelimits import limiter
 from ratelimits.engine import io
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import HIT, Budget
+from ratelimits.engine.budget import HIT, Budget, Call
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.store import Store, store
@@ -143,7 +143,7 @@ def test_quotas_follow_the_calendar(rate, calendar, now, ends, host, clock):
     now, ends = (datetime.fromisoformat(text).replace(tzinfo=UTC) for text in (now, ends))
 
     def hit():
-        return io.run(store().run(False, budget, ("k",), HIT, 1))
+        return io.run(store().run(False, budget, ("k",), Call(HIT, 1)))
 
     clock.set(now)
     assert hit()
@@ -262,7 +262,7 @@ def test_the_in_process_host_expires_keys_and_is_bounded(clock):
     counting.local = Local(max_keys=100)
     budget = Budget(identify([Counter(Rate.parse("1/minute"))]))
     for number in range(1000):
-        io.run(counting.run(False, budget, (str(number),), HIT, 1))
+        io.run(counting.run(False, budget, (str(number),), Call(HIT, 1)))
     assert len(counting.local) == 100
     counting.local.command("SET", "key", "value", "PX", 1000)
     assert counting.local.command("GET", "key") == b"value"
@@ -273,4 +273,4 @@ def test_the_in_process_host_expires_keys_and_is_bounded(clock):
 def test_two_algorithms_that_claim_one_counter_cannot_make_the_script_loop(host):
     rates = (Rate.parse("5/minute", algorithm=name) for name in ("fixed_window", "token_bucket"))
     budget = Budget(Counter(rate, id=1) for rate in rates)
-    assert all(io.run(store().run(False, budget, ("k",), HIT, 1)) for _ in range(2))
+    assert all(io.run(store().run(False, budget, ("k",), Call(HIT, 1))) for _ in range(2))

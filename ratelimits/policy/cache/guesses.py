@@ -15,7 +15,7 @@ from django.db.models import Q
 from django.views.decorators.debug import sensitive_variables
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget
+from ratelimits.engine.budget import Budget, Call
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.protocol import CHARGE, PEEK
 from ratelimits.engine.rates import Rate
@@ -83,7 +83,7 @@ class Guesses:
 
     def _count(self, guesser: tuple[str, str], mode: int) -> bool:
         self._misses = self._misses or Store()
-        return io.run(self._misses.run(False, _MISSES, guesser, mode, 1)).allowed
+        return io.run(self._misses.run(False, _MISSES, guesser, Call(mode, 1))).allowed
 
     def _is_listed(self, mark: str) -> bool:
         with self._listing:

@@ -7,7 +7,7 @@ from django.core.cache import cache
 
 from ratelimits import limiter, runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import PEEK, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, Credit, identify
 from ratelimits.engine.store import store
 from ratelimits.limiter.meters import Payer
@@ -84,7 +84,7 @@ class TestCreditsAndOverage:
 
     def used(self, quota):
         """Of the quota, of the credit that expires, and of the other."""
-        seen = io.run(store().run(False, Budget([quota]), ("a1",), PEEK, 0))
+        seen = io.run(store().peek(False, Budget([quota]), ("a1",)))
         return [reading.used for reading in (*seen.readings, *seen.credits)]
 
     @pytest.mark.parametrize(

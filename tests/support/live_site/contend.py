@@ -31,12 +31,11 @@ def process(secret, start, number, results):
 def spent(account_id):
     from ratelimits.engine import io
     from ratelimits.engine.budget import Budget
-    from ratelimits.engine.protocol import PEEK
     from ratelimits.engine.store import store
     from ratelimits.policy.accounts import account_counters
 
     counters, subjects = zip(*account_counters(account_id), strict=True)
-    readings = io.run(store().run(False, Budget(counters), subjects, PEEK, 0)).readings
+    readings = io.run(store().peek(False, Budget(counters), subjects)).readings
     return {reading.counter.rate.window: reading.used for reading in readings}
 
 

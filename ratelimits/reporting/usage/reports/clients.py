@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import F
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import PEEK, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Reading
 from ratelimits.engine.store import store
@@ -119,7 +119,7 @@ def readings(counts: list[Count]) -> dict[Count, Reading] | None:
     found: dict[Count, Reading] = {}
     for subject, own in by_subject.items():
         budget = Budget(replace(count.counter, per=0) for count in own)
-        decision = io.run(store().run(False, budget, (subject,), PEEK, 0))
+        decision = io.run(store().peek(False, budget, (subject,)))
         if decision.degraded:
             return None
         found.update(zip(own, decision.readings, strict=True))
