@@ -34,10 +34,10 @@ def close_due() -> None:
 
 def _open_first() -> bool:
     new = Account.objects.filter(statements=None).order_by()
-    if not (accounts := list(new[:AT_ONCE])):
+    if not (some := list(new.values_list("pk", flat=True)[:AT_ONCE])):
         return False
     with Run.lock():
-        _open(list(new.filter(pk__in=[account.pk for account in accounts])))
+        _open(list(new.filter(pk__in=some)))
     return True
 
 
