@@ -5,6 +5,7 @@ import asyncio
 import resource
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import (
@@ -110,23 +111,31 @@ def interfaces() -> list[Pair]:
     ]
 
 
-def keys_at_scale() -> list[Pair]:
+def active_keys(count: int) -> Callable[[int], Counter[Any]]:
+    """Requests with so many new keys in turn, each of which has just been used."""
     from benchmarks import ours
     from ratelimits.models import tokens
     from ratelimits.policy.live import policy
 
-    bare, pairs = Candidate("", wsgi(ours.drf_view(), addresses())), []
-    for count in (10, 100_000):
-        keys = ours.keys(ours.plan(ours.THREE), count)
-        digests = [tokens.digest(*key.values()) for key in keys]
-        began = time.perf_counter()
-        for start in range(0, count, 500):  # as the background thread does
-            policy().keys.load("default", digests[start : start + 500])
-        print(f"Reading {count:,} keys from SQL takes {time.perf_counter() - began:.2f} s.")
-        run = wsgi(ours.keyed_view(), keys)
-        run(count)
-        pairs.append((Candidate(f"{count:,} active keys", run, ours=True), bare))
-    return pairs
+    keys = ours.keys(ours.plan(ours.THREE), count)
+    digests = [tokens.digest(*key.values()) for key in keys]
+    began = time.perf_counter()
+    for start in range(0, count, 500):  # as the background thread does
+        policy().keys.load("default", digests[start : start + 500])
+    print(f"Reading {count:,} keys from SQL takes {time.perf_counter() - began:.2f} s.")
+    run = wsgi(ours.keyed_view(), keys)
+    run(count)
+    return run
+
+
+def keys_at_scale() -> list[Pair]:
+    from benchmarks import ours
+
+    bare = Candidate("", wsgi(ours.drf_view(), addresses()))
+    return [
+        (Candidate(f"{count:,} active keys", active_keys(count), ours=True), bare)
+        for count in (10, 100_000)
+    ]
 
 
 def endpoints_at_scale() -> list[Pair]:
@@ -176,11 +185,12 @@ def report(pairs: list[Pair], rounds: int, calls: int = CLIENTS) -> None:
     table(("Path", "Microseconds added", "Whole"), added)
 
 
-def queries_after_an_edit(run: Any) -> None:
+def queries_after_an_edit() -> None:
     from django.db import connection
 
     from ratelimits.models import Limit
 
+    run = active_keys(20_000)  # a key that has been idle for a minute is read again anyway
     Limit.objects.last().save()
     queries: list[object] = []
     with connection.execute_wrapper(lambda call, *query: queries.append(1) or call(*query)):
@@ -219,9 +229,8 @@ def main() -> None:
         if options.part == "memory":
             memory_over_addresses()
         elif options.part == "scale":
-            pairs = keys_at_scale()
-            report(pairs, options.rounds, 10_000)
-            queries_after_an_edit(pairs[-1][0].run)
+            report(keys_at_scale(), options.rounds, 10_000)
+            queries_after_an_edit()
             report(endpoints_at_scale(), options.rounds, 2000)
         else:
             pairs = interfaces()
