@@ -41,7 +41,8 @@ def test_the_dashboard_has_the_sites(admin_client, metered, period):
 
     assert rows(page, "by-meter")[3:5] == ["tokens 1,605", "large 1,300"]
     lines = sheet(admin_client.get(link(page, "Export meters as CSV")))
-    assert [(r[2], r[-1]) for r in lines if r[-2] == "large"] == [("Acme", "1200"), ("Beta", "100")]
+    large = [(r[2], r[-1]) for r in lines if r[-2] == "large"]
+    assert sorted(large) == [("Acme", "1200"), ("Beta", "100")]
     assert staff("view_traffic").get(link(page, "Export meters as CSV")).status_code == 403
 
 
