@@ -32,9 +32,15 @@ def giving_way() -> Iterator[None]:
 
 def _when_free(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
     """Take the whole database once nobody is in it, and hold no lock while waiting for that."""
-    sqlite = rest[-1]["connection"].connection
+    connection = rest[-1]["connection"]
+    sqlite = connection.connection
     if sqlite.in_transaction:
         return execute(sql, *rest)
+    # A lone write would hold a lock until its commit failed. One that returns rows cannot be
+    # committed before they are read, so its caller must begin a transaction.
+    if sql.startswith(("INSERT", "UPDATE", "DELETE")) and " RETURNING " not in sql:
+        with transaction.atomic(connection.alias):
+            return execute(sql, *rest)
     (timeout_ms,) = sqlite.execute("PRAGMA busy_timeout").fetchone()
     deadline = time.monotonic() + timeout_ms / 1000
     sqlite.execute("PRAGMA busy_timeout = 0")

@@ -35,12 +35,44 @@ with transaction.atomic():
 background.join()
 print(Plan.objects.get().name, Traffic.objects.exists())
 """
+DURING_A_LONE_WRITE = """
+import threading
+from django.db import connection, transaction
+from django.db.models import Func
+from ratelimits.models.writing import giving_way
+connection.cursor().execute("PRAGMA journal_mode=DELETE")
+Plan.objects.create(slug="p", name="P")
+under_way, site_has_written = threading.Event(), threading.Event()
+def slowly():
+    under_way.set()
+    site_has_written.wait(5)
+    return "ours"
+@giving_way()
+def write():
+    connection.ensure_connection()
+    connection.connection.create_function("slowly", 0, slowly)
+    Plan.objects.update(slug=Func(function="slowly"))
+background = threading.Thread(target=write)
+with transaction.atomic():
+    Plan.objects.count()
+    background.start()
+    under_way.wait(0.5)  # which it must not be
+    Plan.objects.update(name="Q")
+    site_has_written.set()
+background.join()
+print(*Plan.objects.values_list("name", "slug").get())
+"""
 
 
 @pytest.mark.parametrize("work", ["tallies().keeper.tick", "periodic.run"])
 def test_background_work_waits_for_the_sites_transaction(tmp_path, work):
     site = Site(tmp_path, settings='DATABASES["default"]["OPTIONS"] = {}\n')
     assert site.shell(INSIDE_THE_SITES_TRANSACTION % work) == "Q True"
+
+
+def test_so_does_a_background_write_outside_any_transaction(tmp_path):
+    site = Site(tmp_path, settings='DATABASES["default"]["OPTIONS"] = {}\n')
+    assert site.shell(DURING_A_LONE_WRITE) == "Q ours"
 
 
 def test_issuing_a_key_waits_for_the_periodic_run(tmp_path):

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from django.db import router, transaction
+
 from ratelimits import schemas
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
@@ -25,8 +27,10 @@ _MAX_SAVED = 20_000  # batches in one round
 
 
 def save(batches: Iterable[Batch]) -> None:
-    """Make batches safe in SQL, with no lock. Saving one twice does no harm."""
-    SavedBatch.objects.bulk_create([SavedBatch(**b._asdict()) for b in batches], batch_size=200)
+    """Make batches safe in SQL, without Run.lock. Saving one twice does no harm."""
+    if rows := [SavedBatch(**batch._asdict()) for batch in batches]:
+        with transaction.atomic(router.db_for_write(SavedBatch)):  # see `giving_way`
+            SavedBatch.objects.bulk_create(rows, batch_size=200)
 
 
 def save_inbox_if_due(seconds: float) -> None:
