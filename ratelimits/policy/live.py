@@ -170,7 +170,7 @@ class Listener:
         # What it read as it fell idle stays fresh for as long again.
         idle = now - self._last_used
         in_use, is_fresh = idle <= FRESH_FOR, idle <= 2 * FRESH_FOR
-        with contextlib.suppress(SQLUnavailable):
+        try:
             version = self._read_version()
             if version is Unavailable:
                 self._unheard = now
@@ -189,14 +189,20 @@ class Listener:
             for directory in policy.directories:
                 for batch in directory.due():
                     policy.sql.query(directory.load, batch)
+        except SQLUnavailable:
+            self._back_up(sql_failed=True)
 
-    def _back_up(self) -> None:
+    def _back_up(self, sql_failed: bool = False) -> None:
         """After each look at the changes, which is also when a copy may have been discarded."""
         policy, state = self.policy, (self._polled, self.policy.tables)
         current = policy.read_until and not policy.edited  # and read from SQL, not from the copy
-        if self._backup and current and state != self._backed_up:
-            with contextlib.suppress(Unavailable):
-                self._backup.save(policy.tables)
+        if not (self._backup and current):
+            return
+        with contextlib.suppress(Unavailable):
+            if sql_failed:
+                self._backup.replace_older(policy.tables, self._read_at.timestamp())
+            elif state != self._backed_up:
+                self._backup.save(policy.tables, self._read_at.timestamp())
                 self._backed_up = state
 
     def _read_version(self) -> object:

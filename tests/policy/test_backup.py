@@ -19,16 +19,18 @@ from tests.support.policy import make_account, make_plan, statuses
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
-@contextlib.contextmanager
-def started_with_sql_down(only=""):
+def sql_down(only=""):
     def fail(run, sql, *rest):
         if only in sql:
             raise OperationalError("SQL is down.")
         return run(sql, *rest)
 
+    return connection.execute_wrapper(fail)
+
+
+def started_with_sql_down(only=""):
     runtime.reset()
-    with connection.execute_wrapper(fail):
-        yield
+    return sql_down(only)
 
 
 @pytest.fixture
@@ -60,6 +62,41 @@ def test_the_copy_follows_edits_and_a_flush(serving, client, redis_server):
     serving.listen()
     with started_with_sql_down():
         assert statuses(client, 1, REMOTE_ADDR="192.0.2.3") == [403]
+
+
+@pytest.mark.parametrize("meanwhile", [contextlib.nullcontext, sql_down])
+def test_the_copy_follows_a_rollback(serving, client, redis_server, meanwhile):
+    redis = redis_server.client
+    dump = {key: redis.dump(key) for key in redis.keys("*policy*")}
+    Rule.objects.create(name="New", networks="192.0.2.3")
+    serving.listen()
+    redis.flushall()
+    for key, value in dump.items():
+        redis.restore(key, 60_000, value)
+    with meanwhile():
+        serving.listen()
+    with started_with_sql_down():
+        assert statuses(client, 1, REMOTE_ADDR="192.0.2.3") == [403]
+
+
+def test_a_process_that_missed_an_edit_leaves_the_copy_alone(serving, client):
+    other = live.Listener()
+    other.policy.current()
+    Rule.objects.create(name="New", networks="192.0.2.3")
+    other.listen()
+    with sql_down():
+        serving.listen()
+    with started_with_sql_down():
+        assert statuses(client, 1, REMOTE_ADDR="192.0.2.3") == [403]
+
+
+def test_a_process_that_missed_an_edit_brings_back_no_discarded_copy(serving, client):
+    serving._catch_up("default")  # a later look than the one that the copy is from
+    Rule.objects.create(name="New", networks="192.0.2.3")
+    with sql_down():
+        serving.listen()
+    with started_with_sql_down():
+        assert statuses(client, 1, REMOTE_ADDR="192.0.2.3") == [503]
 
 
 def test_with_no_copy_that_has_the_last_edit_it_is_503(
