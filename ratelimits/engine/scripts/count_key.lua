@@ -54,7 +54,7 @@ local function count_key(position, mode, now, cost, times, answer, unsaved)
       if kind == FIXED_WINDOW and reset < answer.horizon then answer.horizon = reset end
     end
 
-    if rewrite and passes then rewrite.charged(row, units) end
+    if rewrite and passes then rewrite.charged(row, units, more and more.prepaid or 0) end
     records, at = records .. record, at + size
     if record_expiry > latest then latest = record_expiry end
     row = row + (extras > 0 and extras or 1) * ROW_SIZE

@@ -80,6 +80,40 @@ def test_after_an_upgrade_the_whole_new_quota_is_included(account_on, clock, rat
     assert paid(acme.statement()) == (2230, 2000, 0, 230)
 
 
+@pytest.mark.parametrize("credits", [0, 80])
+@pytest.mark.parametrize("rates", [["200/day"], ["200/day", "900/week"], ["200/week", "900/day"]])
+def test_back_on_a_plan_the_whole_of_its_quota_is_included(account_on, clock, rates, credits):
+    acme = account_on(tokens("1000/month", overage=None))
+    monthly = acme.plan
+    spend(acme, 100)
+    clock.advance(1)
+    acme.change_plan(make_plan(tokens(rates[0], overage=None), *map(tokens, rates[1:]), slug="s"))
+    if credits:
+        grant(acme, credits)
+    spend(acme, 100 + credits + 50)
+    assert paid(acme.statement()) == (250 + credits, 200, credits, 50)
+    clock.advance(1)
+    acme.change_plan(monthly)
+    periodic.run()
+    assert acme.usage()[0].used == 250
+    spend(acme, 800)
+    assert paid(acme.statement()) == (1050 + credits, 1000, credits, 50)
+
+
+def test_a_cap_that_comes_back_counts_what_credits_paid_for(account_on, clock):
+    acme = account_on(tokens("0/month"), tokens("100/day"))
+    capped = acme.plan
+    grant(acme, 500)
+    spend(acme, 10)
+    clock.advance(1)
+    acme.change_plan(make_plan(tokens("0/month"), slug="uncapped"))
+    spend(acme, 60)
+    clock.advance(1)
+    acme.change_plan(capped)
+    periodic.run()
+    assert {entry.amount: entry.used for entry in acme.usage()} == {0: 0, 100: 70}
+
+
 def test_after_a_downgrade_what_the_old_quota_included_is_no_overage(account_on, clock):
     acme = account_on(tokens("2000/month", overage=None))
     spend(acme, 1500)

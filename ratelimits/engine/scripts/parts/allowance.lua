@@ -97,6 +97,7 @@ return function(count)
     end
 
     more = more or {}
+    more.prepaid = paid
     more.used, more.notes = after, {{SPLIT, quota.number, before, after, quota.capacity, paid}}
     for _, one in ipairs(credits) do
       table.insert(more.notes, {CREDIT_READING, one.number, one.spent, one.reset, one.moved or 0})

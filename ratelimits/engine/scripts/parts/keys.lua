@@ -7,8 +7,8 @@
 local keys = {}
 
 -- For a key that is new, or has another budget's shape. Returns a value that starts with this
--- budget's records, and a table of two functions: `charged(row, units)` is told of each charge, and
--- `close(records, expiry)` gives the arguments for `save`.
+-- budget's records, and a table of two functions: `charged(row, units, prepaid)` is told of each
+-- charge, and `close(records, expiry)` gives the arguments for `save`.
 function keys.open(position, stored, now)
   local key, shape, last_row, next_key, first_row = struct.unpack(KEY, ARGV[1], position)
   if stored then return use('rearrange')(key, shape, first_row, last_row, stored, now) end

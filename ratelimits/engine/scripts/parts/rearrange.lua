@@ -3,7 +3,8 @@
 -- Counters of one family count the same traffic, over different periods or by different algorithms.
 -- When a budget has the whole of a family, any other record of that family belongs to a limit that
 -- was replaced. That record is retired: it refuses nothing, but it is charged until its window
--- ends, so going back to the old limit finds everything that was spent meanwhile.
+-- ends, so going back to the old limit finds everything that was spent meanwhile. What credits pay
+-- for is charged to no retired quota.
 
 local read_counter, read_call = use('arguments')
 
@@ -53,7 +54,7 @@ end
 return function(key, shape, first_row, last_row, stored, now)
   local call = read_call()
   local found, old_expiry, old_shape = parse(stored)
-  local by_name, own, whole, family_of, charged = {}, {}, {}, {}, {}
+  local by_name, own, whole, family_of, charged, prepaid = {}, {}, {}, {}, {}, {}
   for _, entry in ipairs(found) do by_name[entry.name] = entry end
 
   local edited = false
@@ -97,13 +98,17 @@ return function(key, shape, first_row, last_row, stored, now)
   end
 
   local rewrite = {}
-  function rewrite.charged(row, units)
-    if call.mode < RESTORE and whole[family_of[row]] then charged[family_of[row]] = units end
+  function rewrite.charged(row, units, from_credits)
+    local family = family_of[row]
+    if call.mode < RESTORE and whole[family] then
+      charged[family], prepaid[family] = units, (prepaid[family] or 0) + from_credits
+    end
   end
   function rewrite.close(records)
     for i, record in ipairs((split(records, 1, 0))) do own[i].record = record end
     for _, entry in ipairs(entries) do
       local units = entry.retired > 0 and charged[entry.family] or 0
+      if units ~= 0 and entry.period >= DAY then units = units - prepaid[entry.family] end
       if units ~= 0 then use('carry').charge(entry, now, units, call.since) end
     end
     -- A charge to one meter leaves the records in the order that requests read them.

@@ -161,6 +161,12 @@ class Ledger:
         for entry in earlier:
             self.add(counter, *entry)
 
+    def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
+        """Add a charge to the quotas that have replaced this one, as it was paid for there."""
+        self.add(self.counter, at, units - from_credits if self.counter.billed else units)
+        if self.is_fixed and at >= self.begins:
+            self.overage += overage
+
     def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
         """Add what the fullest of them counted in this one's window."""
         since = self.begins if self.is_fixed else max(at - self._period, self.begins)

@@ -122,6 +122,8 @@ class Books:
         self._rows = {_name(counter_of(row.counter)): row for row in rows}
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
         self._touched: set[tuple[str, int]] = set()
+        # Of a charge that replaced quotas have yet to get: its units from credits, and its overage.
+        self._paid: dict[tuple[str, int, int], tuple[int, int]] = {}
 
     def post(self, spent: Spent, units: int | None) -> None:
         """With no `units`, as in a batch of the first release, it is only marked to be read."""
@@ -134,9 +136,10 @@ class Books:
                 return
         if units and all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
+            paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if spent.first < self._seen(old).ends:
-                    self.ledger(old).add(self.ledger(old).counter, spent.first, units)
+                    self.ledger(old).follow(spent.first, units, *paid)
                     if spent.owed:
                         self._row(old, "")
 
@@ -165,7 +168,9 @@ class Books:
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
         if counter.billed:
-            self._excesses.add(self._subject, counter, at, drawn, ledger.bill(at, past - drawn))
+            overage = ledger.bill(at, past - drawn)
+            self._excesses.add(self._subject, counter, at, drawn, overage)
+            self._paid[counter.group, counter.family, at] = drawn, overage
         return True
 
     def _taken_over(
