@@ -61,7 +61,7 @@ class Store:
         self.debts = Debts()
         self._name = secrets.token_hex(6)
         self._decided = False
-        self._may_have_lost = True  # Redis, while no process was watching
+        self._may_have_lost = True  # Redis, while no process was watching or while it was down
         self._last_decided = self._last_beat = -_IDLE_AFTER
         if server:
             runtime.every(_TICK, self._tick, may_block=True)
@@ -151,7 +151,8 @@ class Store:
         if server is None:
             keys = budget.keys(self.prefix, subjects)
             return budget.read(self.local.script(SCRIPT, keys, spec, call.pack(at)), mode)
-        if self._may_have_lost and budget.quotas.counters and (held := _recorded(subjects)):
+        in_doubt = self._may_have_lost and not server.down_since
+        if in_doubt and budget.quotas.counters and (held := _recorded(subjects)):
             self._may_have_lost = await io.blocking(aio, Shares.record.catch_up, held)
         key, command = _command(self.prefix, budget, subjects, spec, call, at)
         try:
@@ -306,6 +307,8 @@ class Store:
         now = time.monotonic()
         if self._decided:
             self._decided, (self._host or self)._last_decided = False, now
+        if self.server.down_since:
+            self._may_have_lost = True
         if not self._host and (self.server.down_since or now - self._last_beat >= _BEAT_EVERY):
             self._last_beat = now
             self.server.beat(self._name, now - self._last_decided < _IDLE_AFTER)

@@ -1,0 +1,28 @@
+"""The first calls after an outage, which come before any job has looked at what Redis kept."""
+
+import pytest
+
+from ratelimits import limiter
+from ratelimits.engine.store import store
+from ratelimits.reporting import periodic
+from tests.promises.machine import STARTS
+from tests.promises.site import RECOVERY, Site
+from tests.support.policy import make_account, make_plan
+
+
+@pytest.mark.parametrize("starts_meanwhile", [False, True])
+def test_a_spent_quota_is_spent_from_the_moment_that_redis_returns_empty(redis, starts_meanwhile):
+    with Site(redis, STARTS[0]) as site:
+        account = make_account(make_plan("10/month"))
+        assert limiter.admit(account, cost=10)
+        site.wait(RECOVERY)
+        periodic.run()
+        site.stop_redis()
+        if starts_meanwhile:
+            site.restart()
+        site.wait(RECOVERY)
+        assert not limiter.admit(account)
+        site.start_redis()
+        store()._tick()
+        decision = limiter.admit(account)
+        assert (decision.allowed, decision.degraded) == (False, False)
