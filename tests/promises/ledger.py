@@ -138,6 +138,9 @@ class Ledger:
         extra = max(units - estimate.units, 0)
         estimate.unused, estimate.settled_at = max(estimate.units - units, 0), now
         estimate.units = units - extra
+        if estimate.unused and not self.redis_up and all(x.is_quota for x in estimate.known_to):
+            for charge in self.charges:  # a share that never had it may give back another's units
+                charge.known_to = {x for x in charge.known_to if x.is_quota}
         if extra:
             self.add(now, estimate.meter, extra)
         return extra
@@ -272,7 +275,8 @@ def _errs_low(old, new):
 def _handed_over(charges, old, new, amount):
     if _errs_low(old, new):
         return []
-    if old.is_fixed and not (new.is_fixed and new.seconds >= old.seconds):
+    to_a_sixtieth = old.algorithm == "sliding_log" and old.is_quota and not new.is_quota
+    if to_a_sixtieth or (old.is_fixed and not (new.is_fixed and new.seconds >= old.seconds)):
         charges = [charge for charge in charges if charge.dated]
     return _newest(charges, amount) if old.seconds > new.seconds else charges  # never in debt
 

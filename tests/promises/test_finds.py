@@ -457,3 +457,16 @@ def test_a_daily_bucket_takes_over_from_a_monthly_one_in_an_outage(site):
     site.restart()
     account.change_plan(make_plan({"rate": "25/day", "burst": 25}, slug="daily"))
     assert_left(account, 19)
+
+
+def test_opening_a_quota_does_not_date_its_first_use(site):
+    account = make_account(make_plan("10/day"))
+    limiter.reserve(account, 1).settle(0)
+    account.change_plan(make_plan({"rate": "10/month", "algorithm": "sliding_log"}, slug="log"))
+    periodic.run()
+    site.wait(HOUR)
+    assert limiter.admit(account, cost=7)
+    site.wait(20)
+    site.redis.client.flushall()
+    site.wait(30 * DAY - HOUR / 2)
+    assert_left(account, 3)

@@ -56,7 +56,7 @@ end
 local function sources(new, entries, now)
   local found = {}
   for _, entry in ipairs(entries) do
-    local same_id = math.floor(entry.name / KINDS) == math.floor(new.name / KINDS)
+    local same_id = entry.id == new.id
     local current = entry.retired == 0 or entry.retired > now
     local replaced = not entry.counter and (new.counter.whole or same_id)
     if current and (entry.family == new.family or same_id) then
@@ -82,6 +82,16 @@ function carry.first_record(new, entries, now, restored)
     if units > most and not (restored and source.period ~= new.period) then best, most = history, units end
   end
   return most > 0 and replay(best, counter, now) or BLANK
+end
+
+-- SQL restores a quota under one algorithm. Its record under any other has missed that, and
+-- gives way if it holds less.
+function carry.fuller(quota, other, now)
+  local counter, history = quota.counter, operations_of(other).history(other.record, other.period)
+  -- A log is tried out as a window, since replaying it would overwrite its sorted set.
+  local trial = counter.kind == SLIDING_LOG and {kind = SLIDING_WINDOW, period = quota.period} or counter
+  local holds_less = used(quota.record, counter, now) < used(replay(history, trial, now), trial, now)
+  return holds_less and replay(history, counter, now) or quota.record
 end
 
 -- Whether a limit that comes back can go on with its retired record.

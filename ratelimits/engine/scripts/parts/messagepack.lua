@@ -16,7 +16,8 @@ local function entries(stored)
     if id ~= 0 then
       local record = struct.pack(WAITING, WAITING_SIZE, records[0] * 1000 + old[2], old[1] % 8,
         old[3], old[4] or 0, old[5] or 0, old[6] or 0, old[7] or 0)
-      found[#found + 1] = {name = id * KINDS, family = 0, period = 0, retired = 0, record = record}
+      found[#found + 1] =
+        {name = id * KINDS, id = id, family = 0, period = 0, retired = 0, record = record}
     end
   end
   return found

@@ -12,8 +12,10 @@ local UNKNOWN = 1  -- the expiry of a key that may exist
 
 local function read_entry(directory, at, record)
   local name, family, seconds, retired = struct.unpack(ENTRY, directory, at)
-  local period, retired_until = seconds * 1000, retired * 1000
-  return {name = name, family = family, period = period, retired = retired_until, record = record}
+  return {
+    name = name, id = math.floor(name / KINDS), family = family, period = seconds * 1000,
+    retired = retired * 1000, record = record,
+  }
 end
 
 local function split(records, at, trailing)
@@ -54,7 +56,7 @@ end
 return function(key, shape, first_row, last_row, stored, now)
   local call = read_call()
   local found, old_expiry, old_shape = parse(stored)
-  local by_name, own, whole, family_of, charged, prepaid = {}, {}, {}, {}, {}, {}
+  local by_name, by_id, own, whole, family_of, charged, prepaid = {}, {}, {}, {}, {}, {}, {}
   for _, entry in ipairs(found) do by_name[entry.name] = entry end
 
   local edited = false
@@ -68,8 +70,14 @@ return function(key, shape, first_row, last_row, stored, now)
     else
       edited, entry = true, wanted
     end
-    own[#own + 1], entry.counter = entry, counter
+    own[#own + 1], by_id[entry.id], entry.counter = entry, entry, counter
     whole[entry.family], family_of[row] = counter.whole, entry.family
+  end
+  for _, entry in ipairs(found) do  -- the same quota, by another algorithm
+    local quota = not entry.counter and entry.retired == 0 and entry.period >= DAY and by_id[entry.id]
+    if quota and quota.record and quota.name ~= entry.name and quota.counter.whole then
+      quota.record = use('carry').fuller(quota, entry, now)
+    end
   end
   for _, entry in ipairs(own) do
     entry.record = entry.record or use('carry').first_record(entry, found, now, call.mode == RESTORE)
@@ -82,7 +90,7 @@ return function(key, shape, first_row, last_row, stored, now)
     local replaced = whole[entry.family] or (entry.retired > 0 and whole[entry.family] ~= nil)
     if by_name[entry.name].counter or entry.taken then
       -- It is among `own`.
-    elseif replaced and call.mode == RESET then
+    elseif (replaced or by_id[entry.id]) and call.mode == RESET then
       edited = true
     elseif replaced and entry.retired == 0 then
       edited, entries[#entries + 1] = true, use('carry').retire(entry, now)

@@ -121,10 +121,13 @@ class Ledger:
         """A charge that later ones have overtaken gets any larger amount and credits that they had.
 
         They took its place in the quota, so on its own terms it would be billed as overage.
+        It never takes the ledger back to an earlier algorithm, or a bucket to an earlier rate.
         """
         later, overtaken = self.counter, self.begins <= at < self.latest
         self.latest = max(self.latest, at)
-        if not (overtaken and self.is_fixed and later.rate.algorithm is counter.rate.algorithm):
+        if overtaken and (self.is_bucket or later.rate.algorithm is not counter.rate.algorithm):
+            return replace(counter, rate=later.rate)
+        if not (overtaken and self.is_fixed):
             return counter
         credits = {credit.id: credit for credit in (*counter.credits, *later.credits)}
         rate = max(counter.rate, later.rate, key=lambda rate: rate.amount)
@@ -212,7 +215,7 @@ class Ledger:
         width = 1 if self.exact else self._period // _SLICES
         for entry in self.entries:
             if entry[0] // width == at // width:
-                entry[:] = min(entry[0], at), max(entry[1] + units, 0)
+                entry[:] = min(entry[0], at) if entry[1] else at, max(entry[1] + units, 0)
                 break
         else:
             self.entries = sorted([*self.entries, [at, max(units, 0)]])

@@ -145,8 +145,7 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
     for at, units in reversed(ledger.counting(clock.now() * 1000)):
         if part := min(units, owed):
-            since = 0 if ledger.is_fixed else at
-            store().amend(_apart(ledger.counter), subject, CHARGE, part, 1, since)
+            store().amend(_apart(ledger.counter), subject, CHARGE, part, 1, at)
             owed -= part
 
 
@@ -183,15 +182,17 @@ def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> No
     ledger = Ledger.of(row)
     if row.repair == Quota.Repair.REBUILD or (misplaced and ledger.slides):
         store().amend(_apart(ledger.counter), row.subject, RESET)
-    decision = _raise(row.subject, with_holds.ledger(ledger.counter) if with_holds else ledger)
+    raised = with_holds.ledger(ledger.counter) if with_holds else ledger
+    decision = _raise(row.subject, raised)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit or (row.spent and decision.at >= ledger.ends):
         return
     shown, row.used, reset_after = decision.readings[0]
     if ledger.is_fixed or not row.spent:  # Redis knows where an edit has moved a window's end
         row.ends_at = moment(round(decision.at + reset_after * 1000) / 1000)
-    if row.spent and (withheld := ledger.counter.rate.amount - shown.rate.amount):
-        ledger.withheld = withheld / ledger.counter.rate.amount
+    amount = raised.counter.rate.amount  # a hold may have been made under another
+    if row.spent and shown.rate.amount < amount:
+        ledger.withheld = (amount - shown.rate.amount) / amount
         row.spent = ledger.dump()
 
 

@@ -1,0 +1,135 @@
+"""Runs of the state machine that have failed, each cut to the steps that it needs."""
+
+import pytest
+
+from ratelimits.engine.scripts import SCRIPT
+from tests.promises.machine import STARTS, Promises
+
+
+class Checked:
+    """Takes the machine's steps, and compares the site with the ledger after each."""
+
+    def __init__(self, machine):
+        self.machine = machine
+
+    def __getattr__(self, name):
+        def step(*args, **kwargs):
+            getattr(self.machine, name)(*args, **kwargs)
+            if self.machine.site.sql_up and self.machine.site.redis_up:
+                self.machine.each_limit_shows_what_was_spent()
+
+        return step
+
+
+@pytest.fixture
+def run(redis):
+    redis.client.script_load(SCRIPT)  # so that a call which times out does run
+    machine = Promises(redis)
+    yield Checked(machine)
+    machine.site.close()
+
+
+def test_a_quota_that_returns_to_an_algorithm_has_what_an_outage_served(run):
+    first = ([(10, "minute", "token_bucket")], (10, "day", "sliding_log"))
+    second = (
+        [(4, "day", "sliding_window"), (25, "minute", "token_bucket")],
+        (120, "day", "token_bucket"),
+    )
+    run.open_an_account(STARTS[2], [first, second], "Europe/Paris", "day")
+    run.edit_algorithm(algorithm="sliding_window", which=1)
+    run.freeze_redis(during="decorator", size=2)
+    run.edit_algorithm(algorithm="sliding_log", which=1)
+    run.charge(retried=True, tokens=1)
+    run.start_redis()
+    run.edit_algorithm(algorithm="sliding_window", which=1)
+    run.call(adapter="throttle", size=3)
+    run.periodic_run(times=1)
+
+
+def test_what_an_outage_served_is_charged_at_its_own_time(run):
+    first = (
+        [(10, "day", "fixed_window"), (25, "month", "fixed_window")],
+        (10, "day", "token_bucket"),
+    )
+    second = ([(120, "hour", "sliding_window")], (25, "hour", "sliding_log"))
+    run.open_an_account(STARTS[1], [first, second], "America/New_York", "month")
+    run.stop_or_start_sql()
+    run.stop_redis(comes_back="from an old dump")
+    run.stop_or_start_sql()
+    run.call_for_one_too_many(adapter="gateway")
+    run.stop_or_start_sql()
+    run.stop_or_start_sql()
+    run.wait_for_the_end_of(early=True, period="hour")
+    run.stop_or_start_sql()
+    run.wait_for_the_end_of(early=True, period="month")
+    run.stop_or_start_sql()
+    run.start_redis()
+    run.change_plan(after=0)
+    run.periodic_run(times=1)
+
+
+def test_a_quota_that_returns_to_an_algorithm_has_its_restored_reservations(run):
+    first = ([(120, "minute", "sliding_log")], (25, "month", "token_bucket"))
+    second = ([(10, "month", "leaky_bucket")], (4, "month", "sliding_log"))
+    run.open_an_account(STARTS[3], [first, second], "America/New_York", "month")
+    run.change_plan(after=3600)
+    run.freeze_redis(during="reserve", size=1)
+    run.wait_for_the_end_of(early=True, period="day")
+    run.reserve(size=1)
+    run.start_redis()
+    run.change_plan(after=0)
+    run.periodic_run(times=1)
+
+
+def test_a_reservation_from_under_an_override_takes_no_bucket_back_to_that_rate(run):
+    first = (
+        [(25, "day", "token_bucket"), (10, "month", "leaky_bucket")],
+        (120, "month", "token_bucket"),
+    )
+    second = ([(120, "day", "leaky_bucket")], (4, "minute", "sliding_window"))
+    run.open_an_account(STARTS[1], [first, second], "Pacific/Kiritimati", "day")
+    run.grant_override(percent=50, seconds=3600)
+    run.reserve(size=1)
+    run.wait_for_the_end_of(early=False, period="month")
+    run.charge(retried=True, tokens=3)
+    run.empty_redis()
+    run.periodic_run(times=1)
+
+
+def test_a_change_of_algorithm_that_is_undone_in_an_outage_loses_nothing(run):
+    first = ([(10, "hour", "fixed_window")], (120, "month", "sliding_log"))
+    second = (
+        [(10, "month", "leaky_bucket"), (25, "day", "fixed_window")],
+        (4, "month", "leaky_bucket"),
+    )
+    run.open_an_account(STARTS[4], [first, second], "Asia/Kathmandu", "day")
+    run.charge(retried=True, tokens=1)
+    run.change_plan(after=0)
+    run.stop_redis(comes_back="as it was")
+    run.charge_images(images=4)
+    run.charge(retried=False, tokens=2)
+    run.change_plan(after=0)
+    run.start_redis()
+    run.periodic_run(times=1)
+
+
+def test_a_reservation_under_a_larger_amount_does_not_stop_the_periodic_run(run):
+    first = ([(120, "hour", "token_bucket")], (10, "month", "token_bucket"))
+    second = (
+        [(25, "day", "leaky_bucket"), (120, "minute", "token_bucket")],
+        (4, "month", "fixed_window"),
+    )
+    run.open_an_account(STARTS[3], [first, second], "Asia/Kathmandu", "month")
+    run.change_plan(after=0)
+    run.freeze_redis(during="reserve", size=1)
+    run.set_time_zone(zone="America/New_York")
+    run.edit_amount(amount=120, which=2)
+    run.reserve(size=2)
+    run.stop_or_start_sql()
+    run.wait(seconds=86400)
+    run.start_redis()
+    run.settle(retried=False, tokens=4)
+    run.stop_or_start_sql()
+    run.wait(seconds=777600)
+    run.empty_redis()
+    run.periodic_run(times=1)
