@@ -316,7 +316,7 @@ class Store:
         if self.server.down_since:
             self._tell_of_outage()
         else:
-            self._pay_debts()
+            self.pay_debts()
 
     def _tell_of_outage(self) -> None:
         """Once for all schemas, unless the public one has no table for the alert."""
@@ -326,7 +326,7 @@ class Store:
         elif not schemas.layout().in_public:
             redis_failing.send(Store)
 
-    def _pay_debts(self) -> None:
+    def pay_debts(self) -> None:
         for counter, subject, when, units in self.debts.take():
             try:
                 self.amend(Budget.alone(counter), subject, CHARGE, units, 1, when)
@@ -338,7 +338,7 @@ class Store:
 
     def close(self) -> None:
         if self.server:
-            self._pay_debts()
+            self.pay_debts()
         if self.server and not self._host:
             self.server.close()
 

@@ -23,11 +23,11 @@ def run() -> None:
     in_order = (
         Account.objects.store_scheduled,
         _collect,
-        retention.prune,
         alerts.evaluate,
         telling.tell_customers,
         delivery.deliver,
         closing.close_due,
+        retention.prune,  # last, or a run after a long gap would take usage that is not billed
     )
     with ExitStack() as steps:
         for step in reversed(in_order):

@@ -104,7 +104,8 @@ class Ledger:
         limits = {x for x in self.amounts if x.meter == meter}
         replaced = {x for x, until in self._replaced.items() if x.meter == meter and until > now}
         in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
-        self.charges.append(charge := Charge(now, meter, units, now, limits | replaced, in_sql))
+        known_to = limits | replaced if in_sql or self.redis_up else limits
+        self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
         for limit in limits | replaced:
             if limit.is_fixed and units:
                 self._windows[limit] = self._window(limit, now)

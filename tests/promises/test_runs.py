@@ -133,3 +133,61 @@ def test_a_reservation_under_a_larger_amount_does_not_stop_the_periodic_run(run)
     run.wait(seconds=777600)
     run.empty_redis()
     run.periodic_run(times=1)
+
+
+def test_a_refund_that_a_stopped_process_left_is_not_taken_off_a_rebuilt_quota(run):
+    first = (
+        [(25, "hour", "sliding_window"), (10, "month", "leaky_bucket")],
+        (120, "month", "sliding_log"),
+    )
+    second = ([(4, "day", "fixed_window")], (120, "month", "sliding_log"))
+    run.open_an_account(STARTS[4], [first, second], "Pacific/Kiritimati", "day")
+    run.charge(retried=False, tokens=5)
+    run.wait_for_the_end_of(early=False, period="day")
+    run.stop_or_start_sql()
+    run.reserve(size=7)
+    run.stop_or_start_sql()
+    run.freeze_redis(during="admit", size=6)
+    run.settle(retried=True, tokens=3)
+    run.restart()
+    run.start_redis()
+    run.periodic_run(times=1)
+
+
+def test_usage_is_on_a_statement_before_it_is_pruned(run):
+    first = (
+        [(25, "month", "fixed_window"), (10, "day", "leaky_bucket")],
+        (4, "minute", "sliding_window"),
+    )
+    second = ([(25, "hour", "fixed_window")], (10, "hour", "sliding_log"))
+    run.open_an_account(STARTS[2], [first, second], "Europe/Paris", "month")
+    run.wait_for_the_end_of(early=False, period="month")
+    run.charge(retried=True, tokens=6)
+    run.wait_for_the_end_of(early=False, period="month")
+    run.wait_for_the_end_of(early=True, period="month")
+    run.wait(seconds=86400)
+    run.wait_for_the_end_of(early=True, period="month")
+    run.set_billing_day(day=29)
+    run.wait_for_the_end_of(early=True, period="month")
+    run.periodic_run(times=1)
+
+
+def test_a_restored_window_takes_back_an_estimate_from_before_its_new_calendar(run):
+    first = (
+        [(10, "day", "sliding_window"), (10, "minute", "sliding_log")],
+        (25, "day", "fixed_window"),
+    )
+    second = (
+        [(25, "month", "leaky_bucket"), (25, "day", "sliding_log")],
+        (25, "day", "fixed_window"),
+    )
+    run.open_an_account(STARTS[4], [first, second], "UTC", "day")
+    run.stop_redis(comes_back="from an old dump")
+    run.charge(retried=False, tokens=1)
+    run.wait_for_the_end_of(early=False, period="hour")
+    run.set_time_zone(zone="Europe/Paris")
+    run.wait_for_the_end_of(early=True, period="hour")
+    run.reserve(size="all that is left")
+    run.start_redis()
+    run.settle(retried=False, tokens=0)
+    run.periodic_run(times=1)

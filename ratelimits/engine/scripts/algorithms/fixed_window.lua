@@ -56,14 +56,14 @@ local function read_marks(marks, last, ends)
   return found
 end
 
--- With `new_ends`, the units are of unknown age, and the window takes that end and any `new_share`.
+-- With `new_ends`, the window takes that end and any `new_share`, and starts no later than `when`.
 local function amend(record, counter, now, units, when, new_ends, new_share)
   record = select(4, count(record, 1, now, 0, FOREVER, -1, 0, counter.period, counter.row))
   local _, expiry, starts, ends, used, share, last, marks = struct.unpack(RECORD, record)
   when = when > 0 and math.min(when, now) or now
   if new_ends then
     share = new_share or new_ends == ends and share or 0
-    expiry, ends = new_ends + expiry - ends, new_ends
+    expiry, starts, ends = new_ends + expiry - ends, math.min(starts, when), new_ends
   elseif when < starts then
     return record
   elseif units > 0 and when >= last then

@@ -29,7 +29,7 @@ local function restore(record, counter, call, now)
   if short <= 0 then return record end
   local dated = operations.amend(record, counter, now, short, math.max(call.times, 1))
   if dated ~= record then return dated end
-  return operations.amend(record, counter, now, short, 0, call.since)  -- from before its start
+  return operations.amend(record, counter, now, short, call.times, call.since)  -- from before its start
 end
 
 return function(stored, at, now, units, room, max_wait, amount, period, row)

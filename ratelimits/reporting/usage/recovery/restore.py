@@ -128,6 +128,7 @@ def charge_owed() -> None:
         for refund in Refund.objects.all():
             store().debts.owe(counter_of(refund.counter), refund.subject, refund.at, -refund.units)
             refund.delete()
+    store().pay_debts()  # now, since a quota that is rebuilt has had its refunds
     # Longest first, or a new counter would take over a shorter one's debt and then add its own.
     rows.sort(key=lambda row: -counter_of(row.counter).rate.period)
     for some in chunks(rows):
