@@ -121,9 +121,14 @@ class Shares:
         return [
             (counter, subject)
             for counter, subject in quotas
-            if (subject, counter.group, counter.id) not in self._open
+            if not self._is_open(counter, subject)
             and (subject in self._answers or self.record.holds(subject))
         ]
+
+    def _is_open(self, counter: Counter, subject: str) -> bool:
+        """It is opened again after an edit, so that `tick` holds it to the new terms."""
+        known, _ = self._open.get((subject, counter.group, counter.id), (None, ""))
+        return known is not None and (known.rate, known.overage) == (counter.rate, counter.overage)
 
     def open(self, quotas: Sequence[Counted], processes: int | None) -> None:
         """It may block. `processes` is None if Redis has never said."""
@@ -138,7 +143,7 @@ class Shares:
             with self._lock:
                 if len(self._open) >= MAX_SHARES:
                     self._open, self._families = {}, set()
-                if (subject, counter.group, counter.id) not in self._open:
+                if not self._is_open(counter, subject):
                     self._leave(counter, subject, processes, left, afresh)
                     self._open[subject, counter.group, counter.id] = counter, subject
                     self._families.add(_family((counter, subject)))

@@ -191,3 +191,27 @@ def test_a_restored_window_takes_back_an_estimate_from_before_its_new_calendar(r
     run.start_redis()
     run.settle(retried=False, tokens=0)
     run.periodic_run(times=1)
+
+
+def test_a_share_is_read_again_when_its_quota_gets_other_terms(run):
+    first = (
+        [(25, "hour", "sliding_log"), (10, "minute", "sliding_window")],
+        (4, "minute", "token_bucket"),
+    )
+    second = (
+        [(4, "month", "leaky_bucket"), (4, "minute", "sliding_window")],
+        (4, "minute", "fixed_window"),
+    )
+    run.open_an_account(STARTS[3], [first, second], "Pacific/Kiritimati", "month")
+    run.stop_redis(comes_back="from an old dump")
+    run.edit_overage(overage=None)
+    run.reserve_and_settle_images(size="one too many", unused=1)
+    run.set_time_zone(zone="Europe/Paris")
+    run.set_billing_day(day=31)
+    run.restart()
+    run.wait(seconds=86400)
+    run.reserve_and_settle_images(size="one too many", unused=1)
+    run.change_plan(after=3600)
+    run.wait(seconds=3600)
+    run.reserve_and_settle_images(size="all that is left", unused=1)
+    run.periodic_run(times=1)
