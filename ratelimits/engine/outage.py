@@ -101,8 +101,7 @@ class Shares:
         self.processes = 0  # by the record, for a process that Redis has never told
         self._local, self._prefix = local, prefix
         self._answers: dict[str, Decision] = {}  # Redis's last about a quota, by subject
-        self._open: dict[tuple[str, str, int], Counted] = {}  # by subject, group and id
-        self._families: set[tuple[str, str, int]] = set()  # of those
+        self._open: dict[tuple[str, str, int], dict[int, Counted]] = {}  # by family, and then id
         self._lock = threading.Lock()
         self._needed_at = self._read_at = 0.0
 
@@ -115,38 +114,36 @@ class Shares:
         self._answers.pop(subject, None)
 
     def unopened(self, budget: Budget, subjects: Subjects) -> list[Counted]:
+        """Whole families, of which at least one quota is new here or has been edited."""
         self._needed_at = time.monotonic()
         counters = (c for quota in budget.quotas.counters for c in (quota, *quota.credit_counters))
-        quotas = ((counter, subjects[counter.per]) for counter in counters)
-        return [
-            (counter, subject)
-            for counter, subject in quotas
-            if not self._is_open(counter, subject)
-            and (subject in self._answers or self.record.holds(subject))
-        ]
+        counted = ((counter, subjects[counter.per]) for counter in counters)
+        quotas = [(c, who) for c, who in counted if who in self._answers or self.record.holds(who)]
+        families = {_family(quota) for quota in quotas if not self._is_open(*quota)}
+        return [quota for quota in quotas if _family(quota) in families]
 
     def _is_open(self, counter: Counter, subject: str) -> bool:
-        """It is opened again after an edit, so that `tick` holds it to the new terms."""
-        known, _ = self._open.get((subject, counter.group, counter.id), (None, ""))
+        known, _ = self._open.get(_family((counter, subject)), {}).get(counter.id, (None, ""))
         return known is not None and (known.rate, known.overage) == (counter.rate, counter.overage)
 
     def open(self, quotas: Sequence[Counted], processes: int | None) -> None:
         """It may block. `processes` is None if Redis has never said."""
         if processes is None:
             processes = self.processes = self.processes or self.record.processes()
-        # A quota that replaces one of this outage takes over what that has served here.
-        replacing = self._families.intersection(map(_family, quotas))
-        for (counter, subject), recorded in zip(quotas, self.record.read(quotas), strict=True):
-            afresh = _family((counter, subject)) not in replacing
-            used = max(recorded.used, self._answered(counter, subject, recorded.begins))
-            left = -((used - counter.rate.capacity) // processes)
-            with self._lock:
-                if len(self._open) >= MAX_SHARES:
-                    self._open, self._families = {}, set()
+        records = self.record.read(quotas)
+        with self._lock:
+            if len(self._open) >= MAX_SHARES:
+                self._open = {}
+            families: dict[tuple[str, str, int], dict[int, Counted]] = {}
+            for (counter, subject), recorded in zip(quotas, records, strict=True):
+                family = _family((counter, subject))
+                families.setdefault(family, {})[counter.id] = counter, subject
                 if not self._is_open(counter, subject):
-                    self._leave(counter, subject, processes, left, afresh)
-                    self._open[subject, counter.group, counter.id] = counter, subject
-                    self._families.add(_family((counter, subject)))
+                    used = max(recorded.used, self._answered(counter, subject, recorded.begins))
+                    left = -((used - counter.rate.capacity) // processes)
+                    # One that replaces a quota of this outage takes over what that served here.
+                    self._leave(counter, subject, processes, left, family not in self._open)
+            self._open |= families  # and so `tick` leaves the replaced ones alone
 
     def _answered(self, counter: Counter, subject: str, since: float) -> int:
         """What Redis last said was used, if all of that still counts."""
@@ -170,9 +167,10 @@ class Shares:
         """No share outlasts the whole quota, which other processes are spending too."""
         now = time.monotonic()
         if not down and now - self._needed_at > _OVER_AFTER:
-            self._open, self._families = {}, set()
+            self._open = {}
         elif down and self._open and now - self._read_at >= _REREAD_EVERY:
-            self._read_at, quotas = now, list(self._open.values())
+            self._read_at = now
+            quotas = [quota for family in list(self._open.values()) for quota in family.values()]
             for (counter, subject), recorded in zip(quotas, self.record.read(quotas), strict=True):
                 if recorded.used and counter.overage is not None:
                     others = counter.overage * (processes - 1) // processes

@@ -25,7 +25,8 @@ class Call(NamedTuple):
     For CHARGE, `since` is when the units were spent, or 0 for now. It is the same for RESTORE, but
     for a fixed window, where it is the window's end.
     To RESTORE a fixed window, `times` is when the units were spent, and `token` is the units
-    withheld from it.
+    withheld from it. To RESTORE a sliding one, `times` is how many of the units were spent from
+    `since` on.
     """
 
     mode: int

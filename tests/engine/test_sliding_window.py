@@ -86,8 +86,8 @@ def test_the_key_is_at_most_600_bytes(gap, redis_server, clock):
 def test_restored_charges_free_when_they_would_have(host, clock):
     budget, now = sliding("100/hour"), clock.now * 1000
     run(budget, HIT, 5)
-    for total, minutes_ago in ((15, 10), (35, 50), (99, 61)):
-        run(budget, RESTORE, total, 1, now - minutes_ago * 60_000)
+    for newer, minutes_ago in ((15, 10), (35, 50), (99, 61)):
+        run(budget, RESTORE, 99, newer, now - minutes_ago * 60_000)
     found = []
     for minutes in (0, 10, 40, 10):
         clock.advance(minutes * 60)
@@ -101,7 +101,7 @@ def test_restores_between_the_slices_do_not_grow_the_record(redis_server, clock)
         run(budget, HIT, 1)
         clock.advance(65)
     for step in range(1, 56):
-        run(budget, RESTORE, 55 + step, 1, (clock.now - step * 65 + 2) * 1000)
+        run(budget, RESTORE, 55 + step, 55 + step, (clock.now - step * 65 + 2) * 1000)
     assert used(budget) == 110
     assert redis_server.client.strlen("rl:{k}") <= 600
 

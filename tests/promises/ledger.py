@@ -98,6 +98,7 @@ class Ledger:
         self._ever = {}  # for each limit, every amount that it has had
         self._replaced = {}  # for each limit, until when it would have counted anything
         self._windows = {}  # for each fixed window, the one that it was last charged in
+        self._unposted = {}  # for each heir of a bucket in an outage, when it took over
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
     def add(self, now, meter, units, held=False):
@@ -106,6 +107,7 @@ class Ledger:
         in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
         known_to = limits | replaced if in_sql or self.redis_up else limits
         self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
+        self._unposted = {x: at for x, at in self._unposted.items() if x.meter != meter}
         for limit in limits | replaced:
             if limit.is_fixed and units:
                 self._windows[limit] = self._window(limit, now)
@@ -148,6 +150,7 @@ class Ledger:
 
     def set_limits(self, now, amounts):
         """A new limit takes over what the limits that it replaces, or shorter ones, still count."""
+        self._let_buckets_drain(now)
         gone, new = self.amounts.keys() - amounts.keys(), amounts.keys() - self.amounts.keys()
         for charge in self.charges:
             charge.known_to -= {limit for limit in new if self._replaced.get(limit, 0) <= now}
@@ -159,6 +162,8 @@ class Ledger:
             for heir in heirs:
                 for charge in _handed_over(counted, old, heir, amounts[heir]):
                     charge.known_to.add(heir)
+                if old.is_bucket and not self.redis_up:
+                    self._unposted[heir] = now
             if old in gone and counted and (self.redis_up or old.is_quota):
                 last = counted[-1].at + old.seconds
                 self._replaced[old] = self._window(old, now).ends if old.is_fixed else last
@@ -172,6 +177,13 @@ class Ledger:
             self._ever.setdefault(limit, set()).add(amount)
             self._replaced.pop(limit, None)
         self.amounts = amounts
+
+    def _let_buckets_drain(self, now):
+        """Without Redis, a bucket is replaced only by a charge to its meter, and drains on."""
+        heirs = {heir for heir, at in self._unposted.items() if at < now}
+        for charge in self.charges:
+            charge.known_to -= heirs
+        self._unposted = {x: at for x, at in self._unposted.items() if x not in heirs}
 
     def _blur(self, new):
         """How coarsely the limits before this one have kept the time of a charge."""
@@ -207,6 +219,7 @@ class Ledger:
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
         self.redis_up = redis_up
+        self._let_buckets_drain(now)
         for charge in self.charges:
             charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):

@@ -215,3 +215,35 @@ def test_a_share_is_read_again_when_its_quota_gets_other_terms(run):
     run.wait(seconds=3600)
     run.reserve_and_settle_images(size="all that is left", unused=1)
     run.periodic_run(times=1)
+
+
+def test_a_sliding_quota_gets_what_it_lacks_at_the_time_that_it_was_spent(run):
+    first = ([(4, "hour", "fixed_window")], (120, "day", "sliding_window"))
+    second = ([(25, "hour", "token_bucket")], (10, "minute", "sliding_window"))
+    run.open_an_account(STARTS[4], [first, second], "UTC", "day")
+    run.reserve(size=3)
+    run.wait(seconds=1500)
+    run.stop_redis(comes_back="as it was")
+    run.wait(seconds=1500)
+    run.settle(retried=False, tokens=6)
+    run.edit_algorithm(algorithm="leaky_bucket", which=1)
+    run.start_redis()
+    run.reserve(size=2)
+    run.periodic_run(times=1)
+
+
+def test_the_share_of_a_replaced_quota_does_not_replace_its_heir(run):
+    first = ([(120, "minute", "sliding_log")], (25, "day", "leaky_bucket"))
+    second = ([(120, "day", "leaky_bucket")], (120, "hour", "leaky_bucket"))
+    run.open_an_account(STARTS[4], [first, second], "UTC", "month")
+    run.freeze_redis(during="throttle", size=6)
+    run.wait_for_the_end_of(early=False, period="month")
+    run.edit_period(period="month", which=1)
+    run.edit_amount(amount=10, which=1)
+    run.charge(retried=False, tokens=6)
+    run.charge(retried=True, tokens=4)
+    run.edit_period(period="day", which=1)
+    run.charge(retried=True, tokens=3)
+    run.wait_for_the_end_of(early=True, period="month")
+    run.call(adapter="gateway", size=3)
+    run.periodic_run(times=1)

@@ -20,6 +20,11 @@ local function restore(record, counter, call, now)
     local raised = operations.amend(record, counter, now, short, 0)
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
     return operations.redate(raised, used == 0 and call.since > 0 and call.since or nil, 0)
+  elseif counter.kind == SLIDING_WINDOW or counter.kind == SLIDING_LOG then
+    local ends = math.max(call.since + counter.period - 1, now)
+    local newer = operations.count(record, 1, ends, 0, FOREVER, -1, 0, counter.period, counter.row)
+    short = math.min(short, call.times - newer)
+    return short > 0 and operations.amend(record, counter, now, short, call.since) or record
   elseif counter.kind ~= FIXED_WINDOW then
     return operations.amend(record, counter, now, short, call.since)
   end

@@ -214,10 +214,10 @@ def _raise(subject: str, ledger: Ledger) -> Decision:
             if decision.readings[0].used >= ledger.used(0):
                 break
         return decision
-    decision, total = amend(budget, subject, RESTORE), 0
-    if decision.readings[0].used < ledger.used(decision.at):
+    decision, newer = amend(budget, subject, RESTORE), 0
+    if decision.readings[0].used < (total := ledger.used(decision.at)):
         for at, units in reversed(ledger.counting(decision.at)):
-            total += units
+            newer += units
             since = max(ledger.latest, ledger.entries[-1][0]) if ledger.is_bucket else at
-            decision = amend(budget, subject, RESTORE, total, 1, since)
+            decision = amend(budget, subject, RESTORE, total, newer, since)
     return decision
