@@ -220,10 +220,15 @@ class Ledger:
         """SQL has the quotas. Shorter limits were only in Redis."""
         self.redis_up = redis_up
         self._let_buckets_drain(now)
+        logs = [
+            x for x, ends in self._replaced.items() if x.algorithm == "sliding_log" and ends > now
+        ]
         for charge in self.charges:
             charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):
                 charge.latest = now  # and only the level of a bucket
+            if any(x.is_quota and x.meter == charge.meter for x in logs):
+                charge.latest = now  # a replaced log is restored, and taken over as one charge
             charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
 

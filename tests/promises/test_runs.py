@@ -247,3 +247,14 @@ def test_the_share_of_a_replaced_quota_does_not_replace_its_heir(run):
     run.wait_for_the_end_of(early=True, period="month")
     run.call(adapter="gateway", size=3)
     run.periodic_run(times=1)
+
+
+def test_a_rebuilt_quota_keeps_the_reservations_made_since_the_loss(run):
+    first = ([(25, "day", "leaky_bucket")], (10, "month", "sliding_log"))
+    second = ([(10, "day", "fixed_window")], (10, "month", "sliding_window"))
+    run.open_an_account(STARTS[3], [first, second], "Pacific/Kiritimati", "month")
+    run.reserve(size=7)
+    run.wait_for_the_end_of(early=True, period="day")
+    run.reserve(size="all that is left")
+    run.wait_for_the_end_of(early=True, period="minute")
+    run.periodic_run(times=1)

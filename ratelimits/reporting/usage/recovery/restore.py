@@ -161,11 +161,13 @@ def repair() -> int:
         with Run.lock() as using:  # so that use from before a reset never comes back
             rows, repaired = list(marked.filter(pk__in=some)), []
             lost_at = Run.objects.using(using).get().lost_at * 1000
-            lost = holds.of(using, {row.subject for row in rows})
-            lost = lost.filter(at__lte=lost_at + _RESTORED_WITHIN * 1000)
+            held = holds.of(using, {row.subject for row in rows})
+            in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
+            misplaced = {hold.subject for hold in held.filter(in_loss, placed__lte=lost_at)}
+            rebuilt = {row.subject for row in rows if row.repair == Quota.Repair.REBUILD}
+            lost = held.filter(in_loss | Q(subject__in=rebuilt | misplaced))  # a reset loses all
             stored = posting.rows_of(using, {hold.subject for hold in lost})
             with_holds = posting.preview(using, stored, holds.as_charges(lost))
-            misplaced = {hold.subject for hold in lost if hold.placed <= lost_at}
             for row in rows:
                 with contextlib.suppress(Unavailable):
                     _repair(row, with_holds.get(row.subject), row.subject in misplaced)
