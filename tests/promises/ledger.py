@@ -98,6 +98,7 @@ class Ledger:
         self._ever = {}  # for each limit, every amount that it has had
         self._replaced = {}  # for each limit, until when it would have counted anything
         self._windows = {}  # for each fixed window, the one that it was last charged in
+        self._uncharged = set()  # the heirs of longer limits that have had no charge yet
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
@@ -107,6 +108,7 @@ class Ledger:
         in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
         known_to = limits | replaced if in_sql or self.redis_up else limits
         self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
+        self._uncharged -= limits
         self._unposted = {x: at for x, at in self._unposted.items() if x.meter != meter}
         for limit in limits | replaced:
             if limit.is_fixed and units:
@@ -162,11 +164,17 @@ class Ledger:
             for heir in heirs:
                 for charge in _handed_over(counted, old, heir, amounts[heir]):
                     charge.known_to.add(heir)
+                if old.seconds > heir.seconds:
+                    self._uncharged.add(heir)
                 if old.is_bucket and not self.redis_up:
                     self._unposted[heir] = now
             if old in gone and counted and (self.redis_up or old.is_quota):
                 last = counted[-1].at + old.seconds
                 self._replaced[old] = self._window(old, now).ends if old.is_fixed else last
+        for heir in self._uncharged & self.amounts.keys() & amounts.keys():
+            counted = self._counted(heir, now)  # it may take over only now, and never in debt
+            for charge in set(counted) - set(_newest(counted, amounts[heir])):
+                charge.known_to.discard(heir)
         for limit in new:
             for charge in self.charges:
                 if charge.meter == limit.meter:
@@ -201,10 +209,13 @@ class Ledger:
 
     def set_calendar(self, now, calendar):
         """A window that has been used keeps its end. An unused one may follow either calendar."""
+        self.doubt_unused_windows(now)
+        self.calendars.append((now, calendar))
+
+    def doubt_unused_windows(self, now):
         for limit in self._ever:
             if self._windows.get(limit, Window(0, 0)).ends <= now or limit not in self.amounts:
                 self._doubt(limit, now)
-        self.calendars.append((now, calendar))
 
     def _since_new_calendar(self, now):
         return now - self.calendars[-1][0]

@@ -43,7 +43,7 @@ class Promises(RuleBasedStateMachine):
     def __init__(self, redis):
         super().__init__()
         self.redis, self.site, self.ledger = redis, None, Ledger()
-        self.override = self.next_plan = self.access_rule = None
+        self.override = self.next_plan = self.access_rule = self.frozen_at = None
         self.scoped = self.quotas_lost = self.only_in_redis = False
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
@@ -380,6 +380,7 @@ class Promises(RuleBasedStateMachine):
         """One command times out, and Redis runs it when it is started again."""
         self._limits()
         self.site.freeze_redis()
+        self.frozen_at = self.now
         self.ledger.lose_redis(self.now, redis_up=False)
         if during == "charge":
             self.charge(size, retried=False)
@@ -394,6 +395,8 @@ class Promises(RuleBasedStateMachine):
     @precondition(lambda self: not self.site.redis_up)
     @rule()
     def start_redis(self):
+        if self.site.frozen and self.ledger.calendars[-1][0] >= self.frozen_at:
+            self.ledger.doubt_unused_windows(self.now)  # the late command has the old calendar
         self.site.start_redis()
         self._recover(redis_lost=True)
 
