@@ -13,10 +13,10 @@ from ratelimits.conf import conf
 from ratelimits.core.admission import Lifeline
 from ratelimits.core.routes import Route
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import HIT, HOLD, PEEK
+from ratelimits.engine.protocol import HIT, HOLD, PEEK, Call
 from ratelimits.engine.rates import Algorithm, Rate
 from ratelimits.engine.slots import Held, new_token
 from ratelimits.engine.store import store

@@ -12,29 +12,17 @@ from ratelimits.engine import protocol
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Decision, Reading, Split
 from ratelimits.engine.protocol import (
-    CHARGE,
     DETAILS,
     ENTRY,
     HIT,
-    HOLD,
     KEY,
-    LEASE,
     NOTE,
-    PEEK,
     REFUSED,
-    RENEW,
     REPLY,
-    RESET,
-    RESTORE,
     ROW,
-    Call,
     Kind,
 )
 from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
-from ratelimits.engine.scripts import SCRIPT
-
-__all__ = ["CHARGE", "HIT", "HOLD", "LEASE", "PEEK", "RENEW", "RESET", "RESTORE", "SCRIPT"]
-__all__ += ["Budget", "Call", "Subjects"]
 
 Subjects = tuple[str, ...]  # indexed by Counter.per
 Key = tuple[int, str]  # which subject's, and its suffix

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ratelimits import runtime
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import LEASE
+from ratelimits.engine.protocol import LEASE, Call
 from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 

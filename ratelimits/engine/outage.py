@@ -9,10 +9,12 @@ from typing import ClassVar, NamedTuple
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import CHARGE, PEEK, RESET, SCRIPT, Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.protocol import CHARGE, PEEK, RESET, Call
 from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
+from ratelimits.engine.scripts import SCRIPT
 
 MAX_DEBTS = 100_000
 MAX_ANSWERS = 20_000

@@ -6,9 +6,9 @@ import weakref
 
 from ratelimits import runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, RENEW
+from ratelimits.engine.protocol import CHARGE, RENEW, Call
 from ratelimits.engine.store import store
 
 _MAX_UNFREED = 1000  # the first of an outage are the ones that Redis knows of

@@ -25,22 +25,13 @@ from ratelimits.engine.backends.server import (
     evalsha,
     pack,
 )
-from ratelimits.engine.budget import (
-    CHARGE,
-    HIT,
-    HOLD,
-    LEASE,
-    PEEK,
-    RESTORE,
-    SCRIPT,
-    Budget,
-    Call,
-    Subjects,
-)
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage import Debts, Shares, share
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESTORE, Call
 from ratelimits.engine.rates import DAY
 from ratelimits.engine.refusals import Refusals
+from ratelimits.engine.scripts import SCRIPT
 
 _TICK = 0.25
 _BEAT_EVERY = 1.0

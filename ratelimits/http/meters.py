@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Self
 from ratelimits import schemas
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, Counter, identify
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE
+from ratelimits.engine.protocol import CHARGE, Call
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 from ratelimits.http.admit import limits_of

@@ -5,9 +5,10 @@ import random
 
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import RESET, Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.protocol import RESET, Call
 from ratelimits.engine.rates import MAX_AMOUNT, Rate, parse_all
 from ratelimits.engine.store import store
 from ratelimits.models import Account

@@ -6,9 +6,10 @@ from typing import Self
 from ratelimits.conf import conf
 from ratelimits.core.refusals import of_decision
 from ratelimits.engine import io
-from ratelimits.engine.budget import RENEW, Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import SLOT_LIFETIME, Counter, identify
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.protocol import RENEW, Call
 from ratelimits.engine.rates import Rate, parse_all
 from ratelimits.engine.slots import Held, new_token
 from ratelimits.engine.store import store

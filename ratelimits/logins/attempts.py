@@ -16,9 +16,9 @@ from ratelimits.core.admission import Origin
 from ratelimits.core.mirrors import Mirror
 from ratelimits.core.refusals import Refusal
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, HIT
+from ratelimits.engine.protocol import CHARGE, HIT, Call
 from ratelimits.engine.store import store
 from ratelimits.logins import captcha
 from ratelimits.logins.bans import LOCKOUTS, Lockout, bans

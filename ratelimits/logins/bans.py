@@ -16,9 +16,9 @@ from django.utils.translation import gettext as _
 
 from ratelimits import runtime
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter as EngineCounter
-from ratelimits.engine.protocol import CHARGE
+from ratelimits.engine.protocol import CHARGE, Call
 from ratelimits.engine.store import store
 from ratelimits.logins.failures import exact_budget
 from ratelimits.logins.names import Name

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from ratelimits.engine import io
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import Budget, Call, Subjects
+from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, HIT, HOLD
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, Call
 from ratelimits.engine.store import Store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.replay.screening import Bounds, safe_bounds, stays_within

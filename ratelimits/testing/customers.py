@@ -72,10 +72,10 @@ def exhaust(who: Any = None, limit: "Limit | None" = None, address: str = "127.0
     """
     from ratelimits.core.addresses import parse
     from ratelimits.engine import io
-    from ratelimits.engine.budget import Budget, Call
+    from ratelimits.engine.budget import Budget
     from ratelimits.engine.counters import COST
     from ratelimits.engine.leases import leases
-    from ratelimits.engine.protocol import CHARGE
+    from ratelimits.engine.protocol import CHARGE, Call
     from ratelimits.engine.store import store
     from ratelimits.policy.accounts import all_limits
     from ratelimits.policy.limits import subject_of

@@ -1,8 +1,9 @@
 """Budgets and calls, as the policy makes them."""
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import HIT, PEEK, Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.protocol import HIT, PEEK, Call
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import CHARGE, HIT, PEEK, RESET, RESTORE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, Credit, identify
 from ratelimits.engine.leases import can_lease
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET, RESTORE
 from ratelimits.engine.rates import DAY, Rate
 from ratelimits.engine.store import store
 from tests.engine.calls import plan, run, spend_all, used

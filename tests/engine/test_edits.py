@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from ratelimits import limiter
-from ratelimits.engine.budget import CHARGE, HIT, PEEK, RESET, RESTORE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET, RESTORE
 from ratelimits.engine.rates import DAY, HOUR, MINUTE, Rate
 from tests.engine.calls import plan, run, spend_all, used
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ratelimits import limiter
-from ratelimits.engine.budget import CHARGE, HIT, PEEK, RESTORE
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESTORE
 from tests.engine.calls import plan, run
 
 

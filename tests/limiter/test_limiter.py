@@ -10,9 +10,10 @@ import pytest
 from ratelimits import limiter
 from ratelimits.engine import io
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import HIT, Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.protocol import HIT, Call
 from ratelimits.engine.store import Store, store
 from ratelimits.limiter import Rate
 

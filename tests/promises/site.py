@@ -24,7 +24,8 @@ from ratelimits import limiter, runtime, scheduler
 from ratelimits.decorators import cost, rate_limit
 from ratelimits.engine import clock
 from ratelimits.engine.backends.node import Node
-from ratelimits.engine.budget import PEEK, Budget
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.policy import live
 from ratelimits.policy.accounts import account_counters

@@ -15,9 +15,9 @@ from django.db.models import Q
 from django.views.decorators.debug import sensitive_variables
 
 from ratelimits.engine import io
-from ratelimits.engine.budget import Budget, Call
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
-from ratelimits.engine.protocol import CHARGE, PEEK
+from ratelimits.engine.protocol import CHARGE, PEEK, Call
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import Store
 from ratelimits.models import APIKey, tokens

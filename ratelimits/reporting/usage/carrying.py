@@ -13,8 +13,9 @@ from django.db.models.functions import Coalesce
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
-from ratelimits.engine.budget import CHARGE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.store import store
 from ratelimits.models import Account, APIKey, Membership, PastTerms, Quota, Run
 from ratelimits.models.history import moment

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from django.db import router
 
-from ratelimits.engine.budget import RESET, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import RESET
 from ratelimits.engine.store import store
 from ratelimits.models import Account, APIKey, Quota, Run
 from ratelimits.policy.accounts import all_limits

@@ -3,11 +3,12 @@
 import random
 
 from ratelimits.engine.backends.local import Local
-from ratelimits.engine.budget import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, SCRIPT, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import Counter, Credit, identify
-from ratelimits.engine.protocol import Call
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call
 from ratelimits.engine.rates import Algorithm, Rate
+from ratelimits.engine.scripts import SCRIPT
 
 SEEDS = 25
 AMOUNTS = [0, 1, 7, 100, 10**12]

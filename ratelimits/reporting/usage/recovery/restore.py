@@ -13,9 +13,10 @@ from django.db.models import Q
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
-from ratelimits.engine.budget import CHARGE, RESET, RESTORE, Budget
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.protocol import CHARGE, RESET, RESTORE
 from ratelimits.engine.store import Store, store
 from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
 from ratelimits.models.history import moment
