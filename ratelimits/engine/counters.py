@@ -60,6 +60,10 @@ class Counter:
     def serves_past_amount(self) -> bool:
         return bool(self.rate.period and (self.overage != 0 or self.credits))
 
+    def apart(self) -> "Counter":
+        """Not all of its family, so the script retires and charges no other for it."""
+        return replace(self, family_size=self.family_size + 1)
+
     @property
     def family(self) -> int:
         """The counters of one subject and group that count the same traffic have the same."""

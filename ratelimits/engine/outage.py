@@ -184,7 +184,7 @@ class Shares:
     ) -> None:
         """Charge the local count until at most `left` of the share remains, overage aside."""
         # One that starts afresh leaves the rest of its family alone, which may still be in force.
-        alone = replace(counter, credits=(), family_size=counter.family_size + afresh)
+        alone = replace(counter.apart() if afresh else counter, credits=())
         mine = share(Budget.alone(alone), processes, 1)
         keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
 

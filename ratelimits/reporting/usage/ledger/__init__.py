@@ -165,7 +165,7 @@ class Ledger:
             self.add(counter, *entry)
 
     def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
-        """Add a charge to the quotas that have replaced this one, as it was paid for there."""
+        """Add a charge that this quota's replacements took, as it was paid for there."""
         self.add(self.counter, at, units - from_credits if self.counter.billed else units)
         if self.is_fixed and at >= self.begins:
             self.overage += overage

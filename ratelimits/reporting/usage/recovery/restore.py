@@ -6,7 +6,6 @@ import json
 import logging
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from django.db import router
 from django.db.models import Q
@@ -202,8 +201,7 @@ def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> No
 
 @functools.lru_cache(maxsize=4096)
 def _apart(counter: Counter) -> Budget:
-    """It is not all of its family, so Redis retires, resets and charges no other for it."""
-    return Budget.alone(replace(counter, family_size=2))
+    return Budget.alone(counter.apart())
 
 
 def _raise(subject: str, ledger: Ledger) -> Decision:
