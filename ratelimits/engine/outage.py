@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import ClassVar, NamedTuple
 
 from ratelimits.engine import clock
@@ -12,7 +13,7 @@ from ratelimits.engine.backends.local import Local
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, PEEK, RESET, Call
+from ratelimits.engine.protocol import CHARGE, Call, Restore
 from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
 from ratelimits.engine.scripts import SCRIPT
 
@@ -61,8 +62,24 @@ def _family(quota: Counted) -> tuple[str, str, int]:
 
 
 class Recorded(NamedTuple):
-    used: int = 0
-    begins: float = 0  # Unix milliseconds: earlier use no longer counts
+    """Times are Unix milliseconds."""
+
+    charges: Sequence[Sequence[int]] = ()  # that count now, as in Restore
+    begins: float = 0  # earlier use no longer counts
+    ends: int = 0  # of a fixed window
+
+    @property
+    def used(self) -> int:
+        return sum(units for _, units in self.charges)
+
+    def scaled_to(self, total: int) -> Restore:
+        """That many units, spread over time as these are. The oldest round down."""
+        charges, used = self.charges, self.used
+        if not used:
+            return Restore([(clock.now() * 1000, total)], self.ends)
+        sums = [0, *(n * total // used for n in accumulate(units for _, units in charges))]
+        parts = (later - earlier for earlier, later in pairwise(sums))
+        return Restore([(at, n) for (at, _), n in zip(charges, parts, strict=True)], self.ends)
 
 
 class Record:
@@ -144,7 +161,8 @@ class Shares:
                     used = max(recorded.used, self._answered(counter, subject, recorded.begins))
                     left = -((used - counter.rate.capacity) // processes)
                     # One that replaces a quota of this outage takes over what that served here.
-                    self._leave(counter, subject, processes, left, family not in self._open)
+                    afresh = family not in self._open
+                    self._leave((counter, subject), recorded, processes, left, afresh)
             self._open |= families  # and so `tick` leaves the replaced ones alone
 
     def _answered(self, counter: Counter, subject: str, since: float) -> int:
@@ -177,25 +195,21 @@ class Shares:
                 if recorded.used and counter.overage is not None:
                     others = counter.overage * (processes - 1) // processes
                     left = counter.rate.capacity + others - recorded.used
-                    self._leave(counter, subject, processes, left)
+                    self._leave((counter, subject), recorded, processes, left)
 
     def _leave(
-        self, counter: Counter, subject: str, processes: int, left: int, afresh: bool = False
+        self, quota: Counted, recorded: Recorded, processes: int, left: int, afresh: bool = False
     ) -> None:
-        """Charge the local count until at most `left` of the share remains, overage aside."""
+        """Raise the local count until at most `left` of the share remains, overage aside."""
+        counter, subject = quota
         # One that starts afresh leaves the rest of its family alone, which may still be in force.
         alone = replace(counter.apart() if afresh else counter, credits=())
         mine = share(Budget.alone(alone), processes, 1)
         keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
-
-        def run(mode: int, cost: int = 0) -> Decision:
-            return mine.read(self._local.script(SCRIPT, keys, spec, Call(mode, cost).pack()), mode)
-
-        if afresh:
-            run(RESET)
-        excess = mine.counters[0].rate.capacity - run(PEEK).readings[0].used - left
-        if excess > 0:
-            run(CHARGE, excess)
+        if not afresh:  # a charge takes over from the quotas that it replaces; a restore does not
+            self._local.script(SCRIPT, keys, spec, Call(CHARGE, 0).pack())
+        held = recorded.scaled_to(max(mine.counters[0].rate.capacity - left, 0))
+        self._local.script(SCRIPT, keys, spec, held._replace(afresh=afresh).pack())
 
 
 class Debts:

@@ -4,7 +4,9 @@ Times are whole milliseconds. Every number and layout in IN_LUA has the same nam
 """
 
 import struct
+from collections.abc import Sequence
 from enum import IntEnum
+from itertools import starmap
 from typing import NamedTuple
 
 from ratelimits.engine.rates import DAY, HOUR, MINUTE
@@ -15,18 +17,14 @@ LEASE = 3  # HIT up to `times` times over, taking at most 1/`token` of what is l
 PEEK = 4  # charge nothing, and read every counter
 CHARGE = 5  # charge `times` times whether it fits or not; below zero, give back
 RENEW = 6  # extend the slot `token`
-RESTORE = 7  # hold at least `cost` units, and read every counter
+RESTORE = 7  # see Restore
 RESET = 8  # forget these counters
 
 
 class Call(NamedTuple):
     """What the script is asked to do with a budget.
 
-    For CHARGE, `since` is when the units were spent, or 0 for now. It is the same for RESTORE, but
-    for a fixed window, where it is the window's end.
-    To RESTORE a fixed window, `times` is when the units were spent, and `token` is the units
-    withheld from it. To RESTORE a sliding one, `times` is how many of the units were spent from
-    `since` on.
+    For CHARGE, `since` is when the units were spent, or 0 for now.
     """
 
     mode: int
@@ -41,6 +39,20 @@ class Call(NamedTuple):
         return CALL.pack(mode, round(at * 1000) if at else 0, cost, times, int(since), token)
 
 
+class Restore(NamedTuple):
+    """Raise one counter until it holds these charges, and read it. A repeat changes nothing."""
+
+    # When and how many units, oldest first. A bucket has one: its level at its last charge.
+    charges: Sequence[Sequence[float]] = ()
+    ends: int = 0  # of a fixed window; 0 for the one that it is in
+    withheld: int = 0  # units, from a fixed window that is short
+    afresh: bool = False  # forget what it holds first
+
+    def pack(self, at: float | None = None) -> bytes:
+        head = Call(RESTORE, 0).pack(at) + RESTORING.pack(self.afresh, self.ends, self.withheld)
+        return head + b"".join(starmap(SPENT.pack, self.charges))
+
+
 class Kind(IntEnum):
     """Each is a file in scripts/algorithms/. The numbers are stored, so only ever append."""
 
@@ -53,7 +65,7 @@ class Kind(IntEnum):
     CREDIT = 7
 
 
-KINDS = 16  # a record's name is its counter's id * KINDS + its kind
+KINDS = 16  # a record's name is its counter's id * KINDS + its kind; those over 8 name its moves
 
 # A counter's role. One that BOOKS is a bucket, which can give a held call its turn.
 LIVE, BOOKS, SHADOW = range(3)
@@ -61,6 +73,8 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
+RESTORING = struct.Struct("<Bdd")  # after the CALL of a Restore: afresh, ends, withheld
+SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY
 # for each. Slots have no records, and come under the key 0. Positions count from 1.
@@ -89,7 +103,7 @@ SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units
 
-_BLANK_SIZE = 80  # enough for any algorithm to read
+_BLANK_SIZE = 84  # enough for any algorithm to read
 _NUMBERS = {
     **{name: value for name, value in globals().items() if name.isupper() and type(value) is int},
     **{kind.name: kind.value for kind in Kind},
@@ -99,6 +113,9 @@ _NUMBERS = {
     "GRACE": 600_000,  # added to expiries under a supplied clock, which may stand still
     "ROW_SIZE": ROW.size + DETAILS.size,
     "DETAILS_OFFSET": ROW.size,
+    "CALL_SIZE": CALL.size,
+    "RESTORING_SIZE": RESTORING.size,
+    "SPENT_SIZE": SPENT.size,
     "ENTRY_SIZE": ENTRY.size,
     "HEADER_SIZE": 10,
 }

@@ -28,7 +28,7 @@ from ratelimits.engine.backends.server import (
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage import Debts, Shares, share
-from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESTORE, Call
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call, Restore
 from ratelimits.engine.rates import DAY
 from ratelimits.engine.refusals import Refusals
 from ratelimits.engine.scripts import SCRIPT
@@ -131,7 +131,7 @@ class Store:
         on_outage: str | None = None,
         at: float | None = None,
     ) -> Decision:
-        """Run the script, at the time `at` if given. Only RESTORE and RESET raise Unavailable."""
+        """Run the script, at the time `at` if given. Only RESET raises Unavailable."""
         self._decided = True
         server, mode, at = self.server, call.mode, at or clock.supplied
         if server and server.sharded and len(budget.parts) > 1:
@@ -151,7 +151,7 @@ class Store:
         except Unavailable as failure:
             if isinstance(failure, CrossSlot) and len(budget.parts) > 1:
                 return await self._in_parts(aio, budget, subjects, call, on_outage, at)
-            if mode >= RESTORE:
+            if mode == RESET:
                 raise
             quotas = self.shares.unopened(budget, subjects)
             if quotas or not (server.processes or self.shares.processes):
@@ -254,17 +254,17 @@ class Store:
         return decision
 
     def amend(
-        self,
-        budget: Budget,
-        subject: str,
-        mode: int,
-        cost: int = 0,
-        times: int = 1,
-        since: int = 0,
-        token: int = 0,
+        self, budget: Budget, subject: str, mode: int, cost: int = 0, times: int = 1, since: int = 0
     ) -> Decision:
         """Bookkeeping: no fallback, and no claim to a share in an outage. Raises Unavailable."""
-        call = Call(mode, cost, times, since, token).pack(clock.supplied)
+        call = Call(mode, cost, times, since)
+        return self._keep_books(budget, subject, mode, call.pack(clock.supplied))
+
+    def restore(self, budget: Budget, subject: str, held: Restore) -> Decision:
+        """For a budget of one counter. Raises Unavailable."""
+        return self._keep_books(budget, subject, RESTORE, held.pack(clock.supplied))
+
+    def _keep_books(self, budget: Budget, subject: str, mode: int, call: bytes) -> Decision:
         keys = budget.keys(self.prefix, (subject,))
         return budget.read(self.script(SCRIPT, keys, budget.spec(clock.now()), call), mode)
 

@@ -160,11 +160,12 @@ class Metering(NamedTuple):
         in_redis: bool = True,
         owed: bool = False,
         estimate: Estimate | None = None,
+        extra: Charge | None = None,
     ) -> None:
         counted, subject, plan, _ = self.payer
         usage = None if subject is None else (subject, plan, self.meter, self.label)
         if usage or counted:
-            self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed, estimate))
+            self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed, estimate, extra))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 import reprlib
 import secrets
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.outage import Counted
+from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 from ratelimits.exceptions import as_exception
 from ratelimits.http.admissions import django_request, under_way
 from ratelimits.http.meters import Metering, Payer, read_ticket
 from ratelimits.limiter.rates import check_units
 from ratelimits.models import Account
-from ratelimits.reporting.usage.batches import Amounts, Charge, Estimate, is_recorded
+from ratelimits.reporting.usage.batches import Charge, Estimate, is_recorded
 from ratelimits.reporting.usage.tallies import tallies
 
 
@@ -29,7 +32,7 @@ class Reservation:
 
     def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
-        self._held_by = metering.payer.counted
+        self._in_force = metering  # other limits, if those that took it have been replaced
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -69,17 +72,19 @@ class Reservation:
             first = await self._metering.is_first(aio, self._name)
             told = covered == held or (first and await self._give_back(aio, held - units, owed))
             if first and units > held:
-                more = await self._metering.add(aio, units - held)
+                more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
             when = max(now, at) if told and not owed else 0
-            ended = Estimate(self._held_by, at, -held, when, owed)
-            owed = (owed or not covered) and (more.owed or units == covered)
-            extra = [(more.at, units - held)] if units > held else []
-            self._tally([(at, covered), *extra], first, owed, ended)
+            ended = Estimate(self._metering.payer.counted, at, -held, when, owed)
+            rest = Charge(self._in_force.payer.counted, [(more.at, units - held)], owed=more.owed)
+            self._tally(covered, first, ended, rest if units > held else None)
 
-    def _tally(self, amounts: Amounts, in_redis: bool, owed: bool, ended: Estimate) -> None:
-        self._metering.tally(amounts, self._name, in_redis, owed, ended if ended.units else None)
+    def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
+        estimate = ended if ended.units else None
+        self._metering.tally(
+            [(ended.at, covered)], self._name, in_redis, ended.owed, estimate, extra
+        )
 
     def _redis_is_down(self) -> bool:
         with schemas.inside(self._metering.payer.schema):
@@ -87,9 +92,11 @@ class Reservation:
 
     async def _give_back(self, aio: bool, units: int, owed: bool) -> bool:
         """Whether Redis has taken them."""
-        if not self._held_by:
+        if not self._metering.payer.counted:
             return True
-        (budget, subjects), paid = self._metering.budget(), self.decision
+        drew = any(counter.credits for counter, _ in self._metering.payer.counted)
+        holder = self._metering if drew else self._in_force  # only its own terms name those credits
+        (budget, subjects), paid = holder.budget(), self.decision
         with schemas.inside(self._metering.payer.schema):
             if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
                 kept = budget.quotas.only(lambda c: is_recorded(subjects[c.per]))
@@ -114,9 +121,9 @@ class Reservation:
 class _AlreadyRecorded(Reservation):
     """From a ticket of the first release, whose quotas in SQL hold the estimate too."""
 
-    def _tally(self, amounts: Amounts, in_redis: bool, owed: bool, ended: Estimate) -> None:
+    def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
         if in_redis:
-            self._metering.tally(amounts, self._name, in_redis, owed)
+            super()._tally(covered, in_redis, ended._replace(units=0), extra)
             tallies().charges.append(Charge(ended.counted, [(ended.at, ended.units)]))
 
 
@@ -165,8 +172,8 @@ def settle(ticket: str, units: int) -> None:
     if "meter" in held:
         metering = Metering(payer, held["meter"], held["label"])
         reservation = Reservation(metering, reserved, decision, name)
-        if units > reserved:
-            reservation._metering = _on_limits_in_force(metering)
+        if units != reserved:
+            reservation._in_force = _on_limits_in_force(metering)
         reservation.settle(units)
     elif payer.counted:
         metering = Metering(payer, payer.counted[0][0].meter, "")
@@ -174,9 +181,13 @@ def settle(ticket: str, units: int) -> None:
 
 
 def _on_limits_in_force(held: Metering) -> Metering:
-    """If its limits have been replaced, the new ones must count what the estimate did not cover."""
+    """If its limits have been replaced, it is the new ones that the real figure must put right."""
     payer, today = held.payer, held.payer.on_todays_terms()
     counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
-    if {counter.id for counter, _ in counted} <= {counter.id for counter, _ in payer.counted}:
+    if _records(counted) <= _records(payer.counted):
         return held
     return held._replace(payer=payer._replace(counted=counted))
+
+
+def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:
+    return {(counter.id, counter.rate.algorithm) for counter, _ in counted}

@@ -194,7 +194,7 @@ class Quota(models.Model):
     spent = models.TextField(blank=True, db_default="")  # Ledger.dump(); if empty, see `used`
     owed = models.PositiveBigIntegerField(db_default=0)  # of that, what Redis never saw
     repair = models.PositiveSmallIntegerField(choices=Repair, db_default=0, db_index=True)
-    reset_token = models.PositiveBigIntegerField(null=True)  # Run.token when staff last reset it
+    reset_token = models.PositiveBigIntegerField(null=True)  # Run.token when it was last lowered
 
     class Meta:
         verbose_name = _("quota")

@@ -3,7 +3,7 @@
 from ratelimits.engine import io
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, identify
-from ratelimits.engine.protocol import HIT, PEEK, Call
+from ratelimits.engine.protocol import HIT, PEEK, Call, Restore
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 
@@ -15,6 +15,10 @@ def plan(*rates, **fields):
 
 def run(budget, mode, cost=0, times=1, since=0, subject="k"):
     return io.run(store().run(False, budget, (subject,), Call(mode, cost, times, since)))
+
+
+def restore(budget, *charges, subject="k", **window):
+    return store().restore(budget, subject, Restore(charges, **window))
 
 
 def used(budget, subject="k"):

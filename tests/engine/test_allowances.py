@@ -10,10 +10,10 @@ from ratelimits.engine import io
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter, Credit, identify
 from ratelimits.engine.leases import can_lease
-from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET, RESTORE
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET
 from ratelimits.engine.rates import DAY, Rate
 from ratelimits.engine.store import store
-from tests.engine.calls import plan, run, spend_all, used
+from tests.engine.calls import plan, restore, run, spend_all, used
 
 
 def paid(decision):
@@ -148,7 +148,7 @@ def test_a_credit_is_restored_as_a_quota_is(host, clock):
     (credit,) = budget.counters[0].credit_counters
     copy = Budget.alone(Counter.load(json.loads(json.dumps(credit.dump()))))
     for known in (30, 30, 20):
-        assert store().amend(copy, "k", RESTORE, known).readings[0].used == 30
+        assert restore(copy, (0, known)).readings[0].used == 30
     assert spend_all(budget) == 10 + 20
 
 

@@ -8,9 +8,9 @@ import pytest
 from ratelimits import limiter
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
-from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET, RESTORE
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET
 from ratelimits.engine.rates import DAY, HOUR, MINUTE, Rate
-from tests.engine.calls import plan, run, spend_all, used
+from tests.engine.calls import plan, restore, run, spend_all, used
 
 pytestmark = pytest.mark.usefixtures("host")
 WINDOWS = ["fixed_window", "sliding_window", "sliding_log"]
@@ -146,7 +146,7 @@ def test_a_reset_is_not_undone_by_a_replaced_limit(called_since_the_edit, clock)
 
 def test_a_restored_quota_does_not_fill_the_shorter_limits(clock):
     budget = plan("20/hour", "50/day")
-    run(Budget.alone(budget.counters[1]), RESTORE, 40, 1, at("2031-01-16") * 1000)
+    restore(Budget.alone(budget.counters[1]), (1, 40), ends=at("2031-01-16") * 1000)
     assert used(budget) == [0, 40]
 
 

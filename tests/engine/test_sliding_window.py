@@ -5,8 +5,8 @@ import random
 import pytest
 
 from ratelimits import limiter
-from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESTORE
-from tests.engine.calls import plan, run
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK
+from tests.engine.calls import plan, restore, run
 
 
 def sliding(text):
@@ -86,8 +86,7 @@ def test_the_key_is_at_most_600_bytes(gap, redis_server, clock):
 def test_restored_charges_free_when_they_would_have(host, clock):
     budget, now = sliding("100/hour"), clock.now * 1000
     run(budget, HIT, 5)
-    for newer, minutes_ago in ((15, 10), (35, 50), (99, 61)):
-        run(budget, RESTORE, 99, newer, now - minutes_ago * 60_000)
+    restore(budget, *((now - ago * 60_000, n) for ago, n in ((61, 64), (50, 20), (10, 15))))
     found = []
     for minutes in (0, 10, 40, 10):
         clock.advance(minutes * 60)
@@ -100,8 +99,7 @@ def test_restores_between_the_slices_do_not_grow_the_record(redis_server, clock)
     for _ in range(55):
         run(budget, HIT, 1)
         clock.advance(65)
-    for step in range(1, 56):
-        run(budget, RESTORE, 55 + step, 55 + step, (clock.now - step * 65 + 2) * 1000)
+    restore(budget, *(((clock.now - step * 65 + 2) * 1000, 2) for step in range(55, 0, -1)))
     assert used(budget) == 110
     assert redis_server.client.strlen("rl:{k}") <= 600
 

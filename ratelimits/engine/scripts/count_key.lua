@@ -7,12 +7,13 @@
 -- keys.save}.
 local function count_key(position, mode, now, cost, times, answer, unsaved)
   local key, shape, last_row, next_key, row = struct.unpack(KEY, ARGV[1], position)
-  -- Read the key. If this budget was not the last to write it, `rewrite` rearranges it.
+  -- Read the key. If this budget was not the last to write it, `rewrite` rearranges it. A call
+  -- that may take units away always reads all of it.
   local stored, expiry, stored_shape, rewrite = BLANK, 0, nil, nil
   if key > 0 then  -- slots have no records
     stored = redis.call('GET', KEYS[key])
     if stored then expiry, stored_shape = struct.unpack(HEADER, stored) end
-    if stored_shape ~= shape or mode == RESET then
+    if stored_shape ~= shape or mode >= RESTORE or times < 0 then
       stored, rewrite = use('keys').open(position, stored, now)
     end
   end
@@ -31,7 +32,8 @@ local function count_key(position, mode, now, cost, times, answer, unsaved)
     if never_fits then room, max_wait = FOREVER, -1 end
 
     -- Ask the algorithm. A quota with `extras` has credits or overage.
-    local count = mode < CHARGE and algorithm(kind, true) or use('bookkeeping')
+    local count = mode < CHARGE and algorithm(kind, true)
+      or use('bookkeeping')(rewrite and rewrite.moves[row])
     if extras > 0 then count = use('allowance')(count) end
     local used, wait, reset, record, record_expiry, size, more =
       count(stored, at, now, units, room, max_wait, amount, period, row, in_place)

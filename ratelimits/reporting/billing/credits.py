@@ -12,7 +12,7 @@ from ratelimits.conf import conf
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.protocol import RESTORE
+from ratelimits.engine.protocol import Restore
 from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 from ratelimits.models import Credit, Quota
@@ -54,4 +54,4 @@ def _renew(credit: Credit) -> None:
     ledger.filter(repair=Quota.Repair.NONE).update(repair=Quota.Repair.RAISE)
     spent = ledger.values_list("used", flat=True).first() or 0
     with contextlib.suppress(Unavailable):  # the periodic run does it then
-        store().amend(Budget.alone(counter), subject, RESTORE, spent)
+        store().restore(Budget.alone(counter), subject, Restore([(0, spent)]))

@@ -66,6 +66,7 @@ class Charge(NamedTuple):
     in_redis: bool = True  # False if Redis knew the key, and so was not charged
     owed: bool = False  # as in Decision
     estimate: Estimate | None = None
+    extra: "Charge | None" = None  # what the estimate did not cover. It counts if this one does.
 
 
 class Tally(NamedTuple):
@@ -213,6 +214,8 @@ class _Spending:
         for quota, subject in _followed(charge.counted):
             for at, units in charge.amounts:
                 self.add(quota._replace(owed=charge.owed), at, [(subject, units)], exact)
+        if charge.extra:
+            self.add_charge(charge.extra)
         if charge.estimate:
             counted, at, units, told, owed = charge.estimate
             self._held += [
@@ -331,7 +334,8 @@ class Sums:
 def _metered(charge: Charge) -> list[Metered]:
     if charge.usage is None:
         return []
-    return [Metered(int(at // 60_000) * 60, *charge.usage, units) for at, units in charge.amounts]
+    amounts = [*charge.amounts, *(charge.extra.amounts if charge.extra else ())]
+    return [Metered(int(at // 60_000) * 60, *charge.usage, units) for at, units in amounts]
 
 
 @functools.lru_cache(maxsize=1024)

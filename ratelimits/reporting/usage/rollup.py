@@ -182,8 +182,10 @@ class Totals:
     def write(self, using: str) -> None:
         repeated = self._take_once(using)
         post(using, self._spent, self._names)
-        missed = holds.post(using, [spent for spent in self._spent if spent.held])
-        restore.doubt(using, [*repeated, *missed])
+        held = [spent for spent in self._spent if spent.held]
+        restore.doubt(using, [*repeated, *holds.post(using, held)])
+        lowered = [*repeated, *(spent for spent in held if spent.units[0] <= 0)]
+        restore.note_lowered(using, {subject for spent in lowered for subject in spent.subjects})
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

@@ -6,7 +6,7 @@ from ratelimits.engine.backends.local import Local
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.counters import Counter, Credit, identify
-from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call, Restore
 from ratelimits.engine.rates import Algorithm, Rate
 from ratelimits.engine.scripts import SCRIPT
 
@@ -50,6 +50,9 @@ def test_any_calls_to_any_budgets(redis_server, clock):
             since = rng.choice([*times[-5:], now * 1000 + 5000]) if mode >= CHARGE else 0
             repeats = {CHARGE: rng.choice([-1, 1]), LEASE: 20}.get(mode, 1)
             call = Call(mode, cost, repeats, since, rng.randint(1, 3)).pack(now)
+            if mode == RESTORE:
+                charges = sorted((time, cost) for time in times[-3:])
+                call = Restore(charges, int(since), rng.randint(0, 3), rng.random() < 0.3).pack(now)
             keys, spec = budget.keys("", (str(seed),)), budget.spec(now)
             there = budget.read(script(keys, [spec, call]), mode)
             assert budget.read(local.script(SCRIPT, keys, spec, call), mode) == there, seed

@@ -1,19 +1,20 @@
 -- A count that starts again at each edge of the calendar, or each multiple of the period.
 --
--- Record: the window's start and end, the count, the share of the amount that is withheld, the time
--- of the last charge, and marks. The marks are the counts at the start of that charge's minute,
--- hour and day, and of the one before each, so that a shorter limit can take over from this one.
+-- Record: the window's start and end, the count, the share of the amount that is withheld, the
+-- times of the first and last charges, and marks. The marks are the counts at the start of the last
+-- charge's minute, hour and day, and of the one before each, so that a shorter limit can take over.
 --
 -- A window keeps its end when the calendar changes. The next one is then short, and withholds the
 -- share of its amount that the old window had covered.
 
-local RECORD = '<HI6I6I6ddI6c36'
-local SIZE = 78
+local RECORD = '<HI6I6I6ddI6I6c36'
+local SIZE = 84
 local MARKS = '<I6I6I6I6I6I6'
 local MOST = 2^47
 
 local function count(stored, at, now, units, room, max_wait, amount, period, row)
-  local size, expiry, starts, ends, used, share, last, marks = struct.unpack(RECORD, stored, at)
+  local size, expiry, starts, ends, used, share, first, last, marks =
+    struct.unpack(RECORD, stored, at)
   if now >= ends then
     local covered, keep = ends, nil
     keep, starts, ends = use('edges')(row, period, now)
@@ -36,9 +37,10 @@ local function count(stored, at, now, units, room, max_wait, amount, period, row
       last_hour, hour = move(last_hour, hour, HOUR)
       marks = struct.pack(MARKS, last_minute, minute, last_hour, hour, move(last_day, day, DAY))
     end
+    if used == 0 then first = now end
     after, last = used + units < MOST and used + units or MOST, now > last and now or last
   end
-  local record = struct.pack(RECORD, SIZE, expiry, starts, ends, after, share, last, marks)
+  local record = struct.pack(RECORD, SIZE, expiry, starts, ends, after, share, first, last, marks)
   local more = share > 0 and {withheld = withheld} or nil
   return used + withheld, wait, ends - now, record, expiry, size, more
 end
@@ -59,7 +61,8 @@ end
 -- With `new_ends`, the window takes that end and any `new_share`, and starts no later than `when`.
 local function amend(record, counter, now, units, when, new_ends, new_share)
   record = select(4, count(record, 1, now, 0, FOREVER, -1, 0, counter.period, counter.row))
-  local _, expiry, starts, ends, used, share, last, marks = struct.unpack(RECORD, record)
+  local _, expiry, starts, ends, used, share, first, last, marks = struct.unpack(RECORD, record)
+  if units < 0 and when > 0 and when < first then return record end  -- it never had that charge
   when = when > 0 and math.min(when, now) or now
   if new_ends then
     share = new_share or new_ends == ends and share or 0
@@ -69,6 +72,7 @@ local function amend(record, counter, now, units, when, new_ends, new_share)
   elseif units > 0 and when >= last then
     return (select(4, count(record, 1, when, units, FOREVER, 0, 0)))
   end
+  if units >= 0 then first = math.min(used > 0 and first or when, when) end
   used = math.min(math.max(used + units, 0), MOST)
   local counts = {}
   for i, mark in ipairs(read_marks(marks, last, ends)) do
@@ -76,11 +80,11 @@ local function amend(record, counter, now, units, when, new_ends, new_share)
     counts[i] = math.min(math.max(mark.units + moved, 0), used)
   end
   marks = struct.pack(MARKS, unpack(counts))
-  return struct.pack(RECORD, SIZE, expiry, starts, ends, used, share, last, marks)
+  return struct.pack(RECORD, SIZE, expiry, starts, ends, used, share, first, last, marks)
 end
 
 local function history(record)
-  local _, _, from, ends, used, _, last, marks = struct.unpack(RECORD, record)
+  local _, _, from, ends, used, _, _, last, marks = struct.unpack(RECORD, record)
   local totals, charges, before = read_marks(marks, last, ends), {}, 0
   totals[#totals + 1] = {time = last + 1, units = used}
   table.sort(totals, function(a, b) return a.time < b.time end)

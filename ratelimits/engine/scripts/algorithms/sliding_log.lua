@@ -96,7 +96,8 @@ end
 
 local function history(record, period)
   local _, expiry, held = struct.unpack(RECORD, record)
-  return {held > 0 and {time = expiry - period, units = held} or nil}, expiry
+  local last = expiry - period
+  return {held > 0 and {time = last, units = held} or nil}, expiry, last - period + 1
 end
 
 return {count = count, amend = amend, history = history, record = pack}

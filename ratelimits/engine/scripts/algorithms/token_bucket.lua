@@ -74,9 +74,10 @@ local function redate(record, charged, emptied)
   return struct.pack(RECORD, unpack(fields, 1, 8))
 end
 
-local function history(record)
-  local _, expiry, level, _, last, _, charged = struct.unpack(RECORD, record)
-  return {level > 0 and {time = charged, units = level, left_at = last} or nil}, expiry
+local function history(record, period)
+  local _, expiry, level, _, last, amount, charged, emptied = struct.unpack(RECORD, record)
+  local left = {time = charged, units = level, left_at = last, drains = amount / period}
+  return {level > 0 and left or nil}, expiry, emptied
 end
 
 return {count = count, amend = amend, history = history, redate = redate}

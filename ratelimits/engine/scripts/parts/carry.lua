@@ -11,16 +11,32 @@ local function operations_of(entry)
   return algorithm(kind == SLIDING_LOG and entry.retired > 0 and SLIDING_WINDOW or kind)
 end
 
+-- Its charges, each made between `from` and `to`, and the time until which it counts any.
+local function history_of(entry)
+  local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
+  for _, charge in ipairs(history) do
+    charge.early, charge.from, charge.to = charge.from, charge.from or earliest, charge.time
+  end
+  return history, ends
+end
+
 -- A record that holds these charges, oldest first. What was left in a bucket has drained until
 -- `left_at` already, so another bucket goes on from there.
 local function replay(history, counter, now)
   local operations, record, latest = algorithm(counter.kind), BLANK, nil
   for _, charge in ipairs(history) do
-    local time = operations.redate and charge.left_at or charge.time
-    record = operations.amend(record, counter, now, charge.units, math.min(time, now))
+    charge.placed = math.min(operations.redate and charge.left_at or charge.time, now)
+    record = operations.amend(record, counter, now, charge.units, charge.placed)
     latest = math.min(charge.time, now)
   end
-  return latest and operations.redate and operations.redate(record, latest, 0) or record
+  return latest and operations.redate and operations.redate(record, latest) or record
+end
+
+-- Returns the heir's record, and its moves.
+local function take_over(source, history, counter, now)
+  local record = replay(history, counter, now)
+  local expiry = math.min(select(2, struct.unpack(RECORD_HEAD, record)), LATEST)
+  return record, use('moves').record(history, source.moves, now, expiry)
 end
 
 local function used(record, counter, now)
@@ -45,7 +61,7 @@ end
 -- takes the earliest, or it would find two hours of a steady client's calls in one.
 local function shortened(history, counter)
   for _, charge in ipairs(history) do
-    charge.time, charge.left_at = counter.period < DAY and charge.from or charge.time, nil
+    charge.time, charge.left_at = counter.period < DAY and charge.early or charge.time, nil
   end
   return newest(history, counter.capacity)
 end
@@ -66,9 +82,10 @@ local function sources(new, entries, now)
   return found
 end
 
--- One that is being `restored` takes nothing from another period, since SQL has allowed for that.
+-- Also returns its moves. One that is being `restored` takes nothing from another period, since SQL
+-- has allowed for that.
 function carry.first_record(new, entries, now, restored)
-  local counter, best, most = new.counter, BLANK, 0
+  local counter, best, best_history, most = new.counter, nil, nil, 0
   for _, entry in ipairs(entries) do
     if entry.name == new.name - new.name % KINDS then
       entry.taken = true
@@ -76,22 +93,26 @@ function carry.first_record(new, entries, now, restored)
     end
   end
   for _, source in ipairs(sources(new, entries, now)) do
-    local history = operations_of(source).history(source.record, source.period)
+    local history = history_of(source)
     if source.period > new.period then history = shortened(history, counter) end
     local units = used(replay(history, counter, now), counter, now)
-    if units > most and not (restored and source.period ~= new.period) then best, most = history, units end
+    if units > most and not (restored and source.period ~= new.period) then
+      best, best_history, most = source, history, units
+    end
   end
-  return most > 0 and replay(best, counter, now) or BLANK
+  if not best then return BLANK end
+  return take_over(best, best_history, counter, now)
 end
 
 -- SQL restores a quota under one algorithm. Its record under any other has missed that, and
 -- gives way if it holds less.
 function carry.fuller(quota, other, now)
-  local counter, history = quota.counter, operations_of(other).history(other.record, other.period)
+  local counter, history = quota.counter, history_of(other)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
   local trial = counter.kind == SLIDING_LOG and {kind = SLIDING_WINDOW, period = quota.period} or counter
   local holds_less = used(quota.record, counter, now) < used(replay(history, trial, now), trial, now)
-  return holds_less and replay(history, counter, now) or quota.record
+  if not holds_less then return quota.record, quota.moves end
+  return take_over(other, history, counter, now)
 end
 
 -- Whether a limit that comes back can go on with its retired record.
@@ -101,10 +122,11 @@ end
 
 -- Returns the entry, or nil if it counts nothing any more.
 function carry.retire(entry, now)
-  local history, ends = operations_of(entry).history(entry.record, entry.period)
+  local history, ends = history_of(entry)
   if ends <= now then return nil end
   if entry.name % KINDS == SLIDING_LOG then
-    entry.record = replay(history, {kind = SLIDING_WINDOW, period = entry.period}, now)
+    local window = {kind = SLIDING_WINDOW, period = entry.period}
+    entry.record, entry.moves = take_over(entry, history, window, now)
   end
   entry.retired = math.min(ends + -ends % 1000, LATEST)
   return entry
@@ -112,7 +134,8 @@ end
 
 function carry.charge(entry, now, units, since)
   local when = (units < 0 or entry.name % KINDS == FIXED_WINDOW) and since or 0
-  entry.record = operations_of(entry).amend(entry.record, {period = entry.period}, now, units, when)
+  local amend = use('moves').follow(operations_of(entry).amend, entry.moves)
+  entry.record = amend(entry.record, {period = entry.period}, now, units, when)
 end
 
 return carry

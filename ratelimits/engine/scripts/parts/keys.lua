@@ -7,13 +7,14 @@
 local keys = {}
 
 -- For a key that is new, or has another budget's shape. Returns a value that starts with this
--- budget's records, and a table of two functions: `charged(row, units, prepaid)` is told of each
--- charge, and `close(records, expiry)` gives the arguments for `save`.
+-- budget's records, and a table: `charged(row, units, prepaid)` is told of each charge,
+-- `close(records, expiry)` gives the arguments for `save`, and `moves` has any moves by row.
 function keys.open(position, stored, now)
   local key, shape, last_row, next_key, first_row = struct.unpack(KEY, ARGV[1], position)
   if stored then return use('rearrange')(key, shape, first_row, last_row, stored, now) end
   local directory = string.sub(ARGV[1], last_row + ROW_SIZE, next_key - 1)
   return struct.pack(HEADER, 0, 0) .. string.rep(BLANK, #directory / ENTRY_SIZE), {
+    moves = {},
     charged = function() end,
     close = function(records, expiry) return records .. directory, shape, expiry, 0 end,
   }

@@ -39,7 +39,9 @@ local function record(waiting, counter, now, replay)
   if expiry <= now then
     return BLANK
   elseif kind == FIXED_WINDOW and counter.kind == kind then
-    return algorithm(kind).amend(BLANK, counter, now, units, 0, expiry)
+    local amend = algorithm(kind).amend  -- its first charge may be as old as the window
+    local _, starts = use('edges')(counter.row, counter.period, now)
+    return amend(amend(BLANK, counter, now, units, 0, expiry), counter, now, 0, starts)
   elseif kind == SLIDING_LOG and counter.kind == kind then
     return algorithm(kind).record(expiry, units, second)
   elseif kind == SLIDING_WINDOW then
@@ -49,7 +51,8 @@ local function record(waiting, counter, now, replay)
     local time = kind == TOKEN_BUCKET and expiry - third or kind == SLIDING_LOG and last or now
     history[1] = {time = time, units = units}
   end
-  return replay(history, counter, now)
+  local replayed, redate = replay(history, counter, now), algorithm(counter.kind).redate
+  return redate and redate(replayed, nil, 0) or replayed  -- nothing says when it was last empty
 end
 
 return {entries = entries, record = record}

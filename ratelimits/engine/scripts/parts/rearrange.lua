@@ -9,6 +9,7 @@
 local read_counter, read_call = use('arguments')
 
 local UNKNOWN = 1  -- the expiry of a key that may exist
+local MOVES = 8  -- added to a record's name, it names that record's moves (moves.lua)
 
 local function read_entry(directory, at, record)
   local name, family, seconds, retired = struct.unpack(ENTRY, directory, at)
@@ -34,21 +35,32 @@ end
 -- Returns the entries, the key's expiry and its shape.
 local function parse(stored)
   if string.byte(stored) >= 0x80 then return use('messagepack').entries(stored), UNKNOWN, 0 end
-  local entries, directory = split(stored, HEADER_SIZE + 1, ENTRY_SIZE)
-  for i, record in ipairs(entries) do
-    entries[i] = read_entry(stored, directory + (i - 1) * ENTRY_SIZE, record)
+  local entries, by_name, records, directory = {}, {}, split(stored, HEADER_SIZE + 1, ENTRY_SIZE)
+  for i, record in ipairs(records) do
+    local entry = read_entry(stored, directory + (i - 1) * ENTRY_SIZE, record)
+    if entry.name % KINDS > MOVES then
+      by_name[entry.name - MOVES].moves = record
+    else
+      entries[#entries + 1], by_name[entry.name] = entry, entry
+    end
   end
   return entries, struct.unpack(HEADER, stored)
 end
 
 -- Returns the value without its header, its shape and its expiry.
-local function join(entries, shape)
+local function join(entries, shape, now)
   local records, directory, latest = '', '', 0
   for _, entry in ipairs(entries) do
     records, latest = records .. entry.record, math.max(latest, (expiry_of(entry)))
     directory = directory
       .. struct.pack(ENTRY, entry.name, entry.family, entry.period / 1000, entry.retired / 1000)
     if entry.retired > 0 then shape = 0 end  -- no budget may pass it by
+  end
+  for _, entry in ipairs(entries) do
+    if entry.moves and select(2, struct.unpack(RECORD_HEAD, entry.moves)) > now then
+      records = records .. entry.moves
+      directory = directory .. struct.pack(ENTRY, entry.name + MOVES, 0, 0, 0)
+    end
   end
   return records .. directory, shape, latest
 end
@@ -76,12 +88,16 @@ return function(key, shape, first_row, last_row, stored, now)
   for _, entry in ipairs(found) do  -- the same quota, by another algorithm
     local quota = not entry.counter and entry.retired == 0 and entry.period >= DAY and by_id[entry.id]
     if quota and quota.record and quota.name ~= entry.name and quota.counter.whole then
-      quota.record = use('carry').fuller(quota, entry, now)
+      quota.record, quota.moves = use('carry').fuller(quota, entry, now)
     end
   end
+  local rewrite = {moves = {}}
   for _, entry in ipairs(own) do
-    entry.record = entry.record or use('carry').first_record(entry, found, now, call.mode == RESTORE)
-    by_name[entry.name] = entry
+    if not entry.record then
+      entry.record, entry.moves = use('carry').first_record(entry, found, now, call.mode == RESTORE)
+    end
+    if call.afresh then entry.moves = nil end
+    by_name[entry.name], rewrite.moves[entry.counter.row] = entry, entry.moves
   end
 
   local entries, arranged = {unpack(own)}, struct.pack(HEADER, 0, 0)
@@ -90,7 +106,7 @@ return function(key, shape, first_row, last_row, stored, now)
     local replaced = whole[entry.family] or (entry.retired > 0 and whole[entry.family] ~= nil)
     if by_name[entry.name].counter or entry.taken then
       -- It is among `own`.
-    elseif (replaced or by_id[entry.id]) and call.mode == RESET then
+    elseif (replaced or by_id[entry.id]) and call.afresh then
       edited = true
     elseif replaced and entry.retired == 0 then
       edited, entries[#entries + 1] = true, use('carry').retire(entry, now)
@@ -100,12 +116,11 @@ return function(key, shape, first_row, last_row, stored, now)
   end
 
   if edited and call.mode ~= PEEK then  -- a refusal must not leave it for the old record to expire
-    local body, new_shape, expiry = join(entries, shape)
+    local body, new_shape, expiry = join(entries, shape, now)
     use('keys').save(now, key, body, new_shape, expiry, old_expiry)
     old_expiry = UNKNOWN
   end
 
-  local rewrite = {}
   function rewrite.charged(row, units, from_credits)
     local family = family_of[row]
     if call.mode < RESTORE and whole[family] then
@@ -121,7 +136,8 @@ return function(key, shape, first_row, last_row, stored, now)
     end
     -- A charge to one meter leaves the records in the order that requests read them.
     local same = call.mode >= CHARGE and not edited and #entries == #found
-    local body, new_shape, expiry = join(same and found or entries, same and old_shape or shape)
+    local body, new_shape, expiry =
+      join(same and found or entries, same and old_shape or shape, now)
     return body, new_shape, expiry, old_expiry
   end
   return arranged, rewrite

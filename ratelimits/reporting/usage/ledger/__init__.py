@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 from django.db import connections
 
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.protocol import Restore
 from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
 from ratelimits.models import Quota
 from ratelimits.models.history import digest, moment
@@ -101,6 +102,14 @@ class Ledger:
 
     def used(self, now: float) -> int:
         return sum(units for _, units in self.counting(now))
+
+    def to_restore(self) -> Restore:
+        if self.is_fixed:
+            return Restore(self.entries, self.ends, round(self.counter.rate.amount * self.withheld))
+        if self.is_bucket and self.entries:
+            last = max(self.latest, self.entries[-1][0])
+            return Restore([(last, self._level(self.entries, last))])
+        return Restore(self.entries)
 
     def left(self, now: float) -> int:
         """Negative once it is past its amount."""
@@ -223,9 +232,10 @@ class Ledger:
         old = [entry for entry in self.entries if entry[0] + self._period <= latest]
         self.entries, self.ends = self.entries[len(old) :], latest + self._period
         if self.is_bucket:
-            if old and (level := int(self._level(old, old[-1][0]))):
-                self.entries.insert(0, [old[-1][0], level])
             amount = self.counter.rate.amount or 1  # an override can cut it to nothing
+            if old and (level := self._level(old, old[-1][0])):  # as whole units, a little earlier
+                early = math.ceil(-level % 1 * self._period / amount)
+                self.entries.insert(0, [old[-1][0] - early, math.ceil(level)])
             drains_in = self._level(self.entries, latest) * self._period / amount
             self.ends = latest + min(math.ceil(drains_in), 2**42)
 

@@ -91,7 +91,10 @@ def _recorded(books: posting.Books, counter: Counter, now: int) -> Recorded:
     begins = books.ledger(counter).begins
     books.post(spent_of(counter, ())._replace(first=now), 0)
     own = books.ledger(counter)
-    return Recorded(own.used(now) + round(counter.rate.amount * own.withheld), begins)
+    withheld = [own.begins, round(counter.rate.amount * own.withheld)]
+    if own.is_fixed:
+        return Recorded([withheld, *own.counting(now)], begins, own.ends)
+    return Recorded(own.counting(now), begins)
 
 
 class _SQL:

@@ -5,7 +5,7 @@ import functools
 import json
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
 from django.db.models import Q
@@ -15,7 +15,7 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, RESET, RESTORE
+from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.store import Store, store
 from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
 from ratelimits.models.history import moment
@@ -41,10 +41,11 @@ def check_for_loss() -> None:
     with Run.lock() as using:  # committed before the markers, which are the evidence, are replaced
         run = Run.objects.using(using).get()
         tokens = [int(counting.command("GET", key) or 0) for key in keys]
-        older = [token for token in tokens if 0 < token < run.token]
-        if older:  # the dump brings back what staff have reset since
-            Quota.objects.filter(reset_token__gte=min(older)).update(repair=Quota.Repair.REBUILD)
         evicted, now = watch.evicted_keys(counting), time.time()
+        older = [token for token in tokens if 0 < token < run.token]
+        if older or not (any(tokens) or evicted):  # a dump brings back what was lowered since
+            lowered = Quota.objects.filter(reset_token__gte=min(older, default=0))
+            lowered.update(repair=Quota.Repair.REBUILD)
         evicting = evicted != run.evicted and now - run.evicted_at >= AFTER_EVICTION_EVERY
         if evicting:
             Run.objects.update(evicted=evicted, evicted_at=now)
@@ -105,6 +106,13 @@ def doubt(using: str, charges: Iterable[Spent]) -> None:
             holds.of(using, [subject]).update(placed=0)
 
 
+def note_lowered(using: str, subjects: Collection[str]) -> None:
+    """A Redis that is rolled back to before now may hold too much. Call it under Run.lock."""
+    for some in chunks(list(subjects)):
+        token = Run.objects.using(using).get().token
+        Quota.objects.filter(subject__in=some).update(reset_token=token)
+
+
 def leave_refunds(counting: Store) -> None:
     """For a process that stops while Redis is down. Another takes them on when it is back."""
     rows = [
@@ -132,14 +140,23 @@ def charge_owed() -> None:
     # Longest first, or a new counter would take over a shorter one's debt and then add its own.
     rows.sort(key=lambda row: -counter_of(row.counter).rate.period)
     for some in chunks(rows):
-        with Run.lock():
+        with Run.lock() as using:
             marked = Quota.objects.filter(
                 pk__in=[row.pk for row in some], repair=Quota.Repair.RAISE
             )
             spent = dict(marked.values_list("pk", "spent"))
+            with_holds = _with_holds(using, holds.of(using, {row.subject for row in some}))
             for row in some:
+                ledger = Ledger.of(row)
+                if ledger.is_bucket and row.subject in with_holds:  # they took part of its draining
+                    ledger = with_holds[row.subject].ledger(ledger.counter)
                 if spent.get(row.pk) == row.spent:  # no other process has raised it meanwhile
-                    _charge_newest(Ledger.of(row), row.subject, row.owed)
+                    _charge_newest(ledger, row.subject, row.owed)
+
+
+def _with_holds(using: str, held: Collection[Hold]) -> dict[str, posting.Books]:
+    stored = posting.rows_of(using, {hold.subject for hold in held})
+    return posting.preview(using, stored, holds.as_charges(held))
 
 
 def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
@@ -166,8 +183,7 @@ def repair() -> int:
             misplaced = {hold.subject for hold in held.filter(in_loss, placed__lte=lost_at)}
             rebuilt = {row.subject for row in rows if row.repair == Quota.Repair.REBUILD}
             lost = held.filter(in_loss | Q(subject__in=rebuilt | misplaced))  # a reset loses all
-            stored = posting.rows_of(using, {hold.subject for hold in lost})
-            with_holds = posting.preview(using, stored, holds.as_charges(lost))
+            with_holds = _with_holds(using, lost)
             for row in rows:
                 with contextlib.suppress(Unavailable):
                     _repair(row, with_holds.get(row.subject), row.subject in misplaced)
@@ -183,10 +199,9 @@ def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> No
     """A sliding quota gives an estimate back only from its own time, so one that is `misplaced`
     cannot be made up for by a raise."""
     ledger = Ledger.of(row)
-    if row.repair == Quota.Repair.REBUILD or (misplaced and ledger.slides):
-        store().amend(_apart(ledger.counter), row.subject, RESET)
+    afresh = row.repair == Quota.Repair.REBUILD or (misplaced and ledger.slides)
     raised = with_holds.ledger(ledger.counter) if with_holds else ledger
-    decision = _raise(row.subject, raised)
+    decision = _raise(row.subject, raised, afresh)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit or (row.spent and decision.at >= ledger.ends):
         return
@@ -204,21 +219,6 @@ def _apart(counter: Counter) -> Budget:
     return Budget.alone(counter.apart())
 
 
-def _raise(subject: str, ledger: Ledger) -> Decision:
-    amend, budget = store().amend, _apart(ledger.counter)
-    if ledger.is_fixed:
-        withheld = round(ledger.counter.rate.amount * ledger.withheld)
-        total = 0
-        for at, units in ledger.counting(0) or [[0, 0]]:
-            total += units
-            decision = amend(budget, subject, RESTORE, total, at, ledger.ends, withheld)
-            if decision.readings[0].used >= ledger.used(0):
-                break
-        return decision
-    decision, newer = amend(budget, subject, RESTORE), 0
-    if decision.readings[0].used < (total := ledger.used(decision.at)):
-        for at, units in reversed(ledger.counting(decision.at)):
-            newer += units
-            since = max(ledger.latest, ledger.entries[-1][0]) if ledger.is_bucket else at
-            decision = amend(budget, subject, RESTORE, total, newer, since)
-    return decision
+def _raise(subject: str, ledger: Ledger, afresh: bool = False) -> Decision:
+    held = ledger.to_restore()._replace(afresh=afresh)
+    return store().restore(_apart(ledger.counter), subject, held)

@@ -1,0 +1,81 @@
+-- Raises a record until it holds the charges that follow the call: see Restore in protocol.py.
+
+local function read_charges()
+  local charges = {}
+  for at = CALL_SIZE + RESTORING_SIZE + 1, #ARGV[2], SPENT_SIZE do
+    local time, units = struct.unpack(SPENT, ARGV[2], at)
+    charges[#charges + 1] = {time = time, units = units}
+  end
+  return charges
+end
+
+return function(record, counter, now)
+  local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
+
+  -- The units that count at that time, when they end, and any that a short window withholds.
+  local function held(time)
+    local used, _, reset, _, _, _, more =
+      operations.count(record, 1, time, 0, FOREVER, -1, counter.amount, period, counter.row)
+    local withheld = more and more.withheld
+    return used - (withheld or 0), reset, withheld
+  end
+
+  local function add(units, ...)
+    record = operations.amend(record, counter, now, units, ...)
+  end
+
+  local function raise_bucket(level, used)
+    local drained = math.max(now - level.time, 0) * counter.amount / period
+    local short = math.ceil(level.units - drained) - used
+    if short <= 0 then return end
+    add(short, 0)
+    -- It was lost, and not emptied, so an estimate that is restored can still be given back.
+    record = operations.redate(record, used == 0 and level.time or nil, 0)
+  end
+
+  -- Newest first, so that what it has kept is taken to be the newest.
+  local function raise_sliding(used)
+    local short, newer = -used, 0
+    for _, charge in ipairs(charges) do
+      if charge.time + period > now then short = short + charge.units end
+    end
+    for i = #charges, 1, -1 do
+      local time = charges[i].time
+      if short <= 0 or time + period <= now then return end
+      newer = newer + charges[i].units
+      local part = math.min(short, newer - (held(math.max(time + period - 1, now))))
+      if part > 0 then add(part, time) end
+      short = short - math.max(part, 0)
+    end
+  end
+
+  local function raise_fixed(used, reset, has_withheld)
+    local _, ends, withheld = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
+    if ends == 0 then ends = now + reset end
+    local total, forgot = 0, withheld > 0 and counter.amount > 0 and not has_withheld
+    for _, charge in ipairs(charges) do total = total + charge.units end
+    if ends <= now or (total <= used and not forgot) then return end
+    add(0, 0, ends, forgot and (withheld - 0.5) / counter.amount)  -- `count` rounds it up
+    total = 0
+    for _, charge in ipairs(charges) do
+      total = total + charge.units
+      local before, short = record, math.max(total - used, 0)
+      add(short, charge.time)
+      if short > 0 and record == before then add(short, charge.time, ends) end  -- before its start
+      used = used + short
+    end
+  end
+
+  local used, reset, has_withheld = held(now)
+  if counter.kind == FIXED_WINDOW then
+    raise_fixed(used, reset, has_withheld)
+  elseif counter.kind == SLIDING_WINDOW or counter.kind == SLIDING_LOG then
+    raise_sliding(used)
+  elseif charges[1] and operations.redate then
+    raise_bucket(charges[1], used)
+  elseif counter.kind == CREDIT then
+    for _, charge in ipairs(charges) do used = used - charge.units end
+    if used < 0 then add(-used, 0) end
+  end
+  return record
+end
