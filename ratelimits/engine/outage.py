@@ -67,19 +67,21 @@ class Recorded(NamedTuple):
     charges: Sequence[Sequence[int]] = ()  # that count now, as in Restore
     begins: float = 0  # earlier use no longer counts
     ends: int = 0  # of a fixed window
+    withheld: int = 0  # units, from one that is short
 
     @property
     def used(self) -> int:
-        return sum(units for _, units in self.charges)
+        return self.withheld + sum(units for _, units in self.charges)
 
     def scaled_to(self, total: int) -> Restore:
         """That many units, spread over time as these are. The oldest round down."""
         charges, used = self.charges, self.used
         if not used:
             return Restore([(clock.now() * 1000, total)], self.ends)
-        sums = [0, *(n * total // used for n in accumulate(units for _, units in charges))]
-        parts = (later - earlier for earlier, later in pairwise(sums))
-        return Restore([(at, n) for (at, _), n in zip(charges, parts, strict=True)], self.ends)
+        sums = accumulate((units for _, units in charges), initial=self.withheld)
+        scaled = [units * total // used for units in sums]
+        each = zip(charges, pairwise(scaled), strict=True)
+        return Restore([(at, end - start) for (at, _), (start, end) in each], self.ends, scaled[0])
 
 
 class Record:

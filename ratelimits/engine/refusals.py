@@ -1,5 +1,6 @@
 """Refusals remembered in-process, so that a flood costs Redis almost nothing."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.rates import BUCKETS, Algorithm, Rate
 
 REMEMBERED_FOR = 1.0
 MAX_SUBJECTS = 20_000
@@ -34,10 +36,8 @@ class Refusals:
         trusted = now + REMEMBERED_FOR
         if decision.allowed and counter.overage != 0:
             return
-        if decision.allowed:  # only for use in an outage: when the first unit frees is a guess
-            wait = decision.reset_after
-            if counter.rate.burst:
-                wait = min(wait, counter.rate.period / counter.rate.amount)
+        if decision.allowed:  # only for use in an outage
+            wait = min(decision.reset_after, _until_a_unit_frees(counter.rate))
             decision, trusted = replace(decision, allowed=False, retry_after=wait), now
         subject = subjects[budget.first]
         if len(self.known) >= MAX_SUBJECTS and subject not in self.known:
@@ -57,8 +57,11 @@ class Refusals:
     def standing(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
         """Any refusal that would still hold for this call, however old. For outages."""
         mine = self.known.get(subjects[budget.first], {})
-        for (_, whose, _), (when, _, decision) in list(mine.items()):
+        for (_, whose, asked), (when, _, decision) in list(mine.items()):
             counter = decision.counter
+            if counter and counter.meter == COST and cost < asked and decision.retry_after:
+                wait = min(decision.retry_after, _until_a_unit_frees(counter.rate))
+                decision = replace(decision, retry_after=wait)
             if (
                 counter is not None
                 and counter in budget.counters
@@ -84,6 +87,13 @@ class Refusals:
     def forget(self, subjects: Subjects) -> None:
         for subject in subjects:
             self.known.pop(subject, None)
+
+
+def _until_a_unit_frees(rate: Rate) -> float:
+    """Seconds. No answer says when a sliding limit's will, so that is taken to be its next slice."""
+    if rate.algorithm is Algorithm.FIXED_WINDOW:
+        return math.inf
+    return rate.period / ((rate.amount or 1) if rate.algorithm in BUCKETS else 60)
 
 
 def _aged(refusal: Decision, age: float) -> Decision | None:

@@ -106,7 +106,7 @@ return function(key, shape, first_row, last_row, stored, now)
     local replaced = whole[entry.family] or (entry.retired > 0 and whole[entry.family] ~= nil)
     if by_name[entry.name].counter or entry.taken then
       -- It is among `own`.
-    elseif (replaced or by_id[entry.id]) and call.afresh then
+    elseif (replaced and call.mode == RESET) or (by_id[entry.id] and call.afresh) then
       edited = true
     elseif replaced and entry.retired == 0 then
       edited, entries[#entries + 1] = true, use('carry').retire(entry, now)

@@ -91,6 +91,11 @@ class Ledger:
     def slides(self) -> bool:
         return not (self.is_fixed or self.is_bucket)
 
+    @property
+    def follows_until(self) -> int:
+        """If it is replaced. A bucket may hold reservations, though its ledger has drained."""
+        return max(self.ends, self.latest + self._period) if self.is_bucket else self.ends
+
     def counting(self, now: float) -> list[list[int]]:
         """The entries that count at this time. A bucket has one, less what has drained."""
         if self.is_bucket:

@@ -96,10 +96,10 @@ def _copy_to_credits(rows: Iterable[Quota]) -> None:
             models.Credit.objects.filter(pk=pk).update(spent=spent[pk])
 
 
-def _in_order(spent: Spent) -> tuple[int, list[int], tuple[int, int]]:
-    """Quotas that were charged together stay together."""
+def _in_order(spent: Spent) -> tuple[int, bool, list[int], tuple[int, int]]:
+    """Quotas that were charged together stay together, and open before a short limit follows."""
     counter = counter_of(spent.counter)
-    return spent.first, sorted((counter.id, *spent.beside)), _rank(counter)
+    return spent.first, not counter.is_quota, sorted((counter.id, *spent.beside)), _rank(counter)
 
 
 def _rank(counter: Counter) -> tuple[int, int]:
@@ -138,10 +138,9 @@ class Books:
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
             paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
             for old in (other for other in family.values() if other.id not in spent.beside):
-                if spent.first < self._seen(old).ends:
+                if spent.first < self._seen(old).follows_until:
                     self.ledger(old).follow(spent.first, units, *paid)
-                    if spent.owed:
-                        self._row(old, "")
+                    self._row(old, "", rebuild=spent.owed)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> bool:
         """False if it is from before the ledger begins."""
@@ -164,6 +163,8 @@ class Books:
             row.owed += units
         if earlier:
             ledger.take_over(earlier, at)
+            replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
+            self._row(counter, "", rebuild=spent.owed and replaces)
         past = max(units - max(ledger.left(at), 0), 0)
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
@@ -204,11 +205,12 @@ class Books:
         others = (counter_of(row.counter) for row in self._rows.values())
         return {c.id: c for c in kin(counter, others)} if counter.carries else {}
 
-    def _row(self, counter: Counter, dumped: str) -> Quota:
-        """Marked, so that Redis is compared with it."""
+    def _row(self, counter: Counter, dumped: str, rebuild: bool = False) -> Quota:
+        """Marked, so that Redis is compared with it. It is rebuilt there if Redis has missed a
+        charge between one quota and its replacement, which it could count twice or not at all."""
         name = _name(counter)
         row = self._rows.get(name) or self._rows.setdefault(name, new_row(dumped, self._subject))
-        row.repair = max(row.repair, Quota.Repair.RAISE)
+        row.repair = max(row.repair, Quota.Repair.REBUILD if rebuild else Quota.Repair.RAISE)
         self._touched.add(name)
         return row
 

@@ -91,10 +91,8 @@ def _recorded(books: posting.Books, counter: Counter, now: int) -> Recorded:
     begins = books.ledger(counter).begins
     books.post(spent_of(counter, ())._replace(first=now), 0)
     own = books.ledger(counter)
-    withheld = [own.begins, round(counter.rate.amount * own.withheld)]
-    if own.is_fixed:
-        return Recorded([withheld, *own.counting(now)], begins, own.ends)
-    return Recorded(own.counting(now), begins)
+    withheld = round(counter.rate.amount * own.withheld)
+    return Recorded(own.counting(now), begins, own.ends if own.is_fixed else 0, withheld)
 
 
 class _SQL:
