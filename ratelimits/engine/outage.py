@@ -123,6 +123,7 @@ class Shares:
         self._local, self._prefix = local, prefix
         self._answers: dict[str, Decision] = {}  # Redis's last about a quota, by subject
         self._open: dict[tuple[str, str, int], dict[int, Counted]] = {}  # by family, and then id
+        self._fresh: set[tuple[str, str, int]] = set()  # the families read since Redis last worked
         self._lock = threading.Lock()
         self._needed_at = self._read_at = 0.0
 
@@ -144,8 +145,10 @@ class Shares:
         return [quota for quota in quotas if _family(quota) in families]
 
     def _is_open(self, counter: Counter, subject: str) -> bool:
-        known, _ = self._open.get(_family((counter, subject)), {}).get(counter.id, (None, ""))
-        return known is not None and (known.rate, known.overage) == (counter.rate, counter.overage)
+        family = _family((counter, subject))
+        known, _ = self._open.get(family, {}).get(counter.id, (None, ""))
+        same = known is not None and (known.rate, known.overage) == (counter.rate, counter.overage)
+        return same and family in self._fresh
 
     def open(self, quotas: Sequence[Counted], processes: int | None) -> None:
         """It may block. `processes` is None if Redis has never said."""
@@ -154,7 +157,7 @@ class Shares:
         records = self.record.read(quotas)
         with self._lock:
             if len(self._open) >= MAX_SHARES:
-                self._open = {}
+                self._open, self._fresh = {}, set()
             families: dict[tuple[str, str, int], dict[int, Counted]] = {}
             for (counter, subject), recorded in zip(quotas, records, strict=True):
                 family = _family((counter, subject))
@@ -166,6 +169,7 @@ class Shares:
                     afresh = family not in self._open
                     self._leave((counter, subject), recorded, processes, left, afresh)
             self._open |= families  # and so `tick` leaves the replaced ones alone
+            self._fresh.update(families)
 
     def _answered(self, counter: Counter, subject: str, since: float) -> int:
         """What Redis last said was used, if all of that still counts."""
@@ -188,9 +192,11 @@ class Shares:
     def tick(self, down: bool, processes: int) -> None:
         """No share outlasts the whole quota, which other processes are spending too."""
         now = time.monotonic()
-        if not down and now - self._needed_at > _OVER_AFTER:
-            self._open = {}
-        elif down and self._open and now - self._read_at >= _REREAD_EVERY:
+        if not down:
+            self._fresh = set()
+            if now - self._needed_at > _OVER_AFTER:
+                self._open = {}
+        elif self._open and now - self._read_at >= _REREAD_EVERY:
             self._read_at = now
             quotas = [quota for family in list(self._open.values()) for quota in family.values()]
             for (counter, subject), recorded in zip(quotas, self.record.read(quotas), strict=True):

@@ -77,6 +77,7 @@ class Charge:
     latest: float  # the latest time that a limit which took it over may give it
     known_to: set[Limit] = field(default_factory=set)  # the limits that must count it
     in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
+    only_in_redis: set[Limit] = field(default_factory=set)  # quotas that had it from such a limit
     dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
     overage: int = 0  # of its units
     unused: int = 0  # of its estimate
@@ -138,7 +139,7 @@ class Ledger:
         share = self._window(limit, now).share if limit.is_fixed else 1
         return math.floor(self.amounts[limit] * share)
 
-    def settle(self, now, estimate, units):
+    def settle(self, now, estimate, units, sql_up):
         """What the estimate covered counts from its own time, and the rest from now."""
         extra = max(units - estimate.units, 0)
         estimate.unused, estimate.settled_at = max(estimate.units - units, 0), now
@@ -147,7 +148,9 @@ class Ledger:
             for charge in self.charges:  # a share that never had it may give back another's units
                 charge.known_to = {x for x in charge.known_to if x.is_quota}
         if extra:
-            self.add(now, estimate.meter, extra)
+            rest = self.add(now, estimate.meter, extra)
+            if not sql_up:  # the ticket may not learn what has replaced the limits that it names
+                rest.known_to &= estimate.known_to
         return extra
 
     def set_limits(self, now, amounts):
@@ -163,6 +166,10 @@ class Ledger:
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
             for heir in heirs:
                 for charge in _handed_over(counted, old, heir, amounts[heir]):
+                    if old.is_quota and old not in charge.only_in_redis:
+                        charge.only_in_redis.discard(heir)
+                    elif heir not in charge.known_to:
+                        charge.only_in_redis.add(heir)
                     charge.known_to.add(heir)
                 if old.seconds > heir.seconds:
                     self._uncharged.add(heir)
@@ -241,6 +248,7 @@ class Ledger:
             if any(x.is_quota and x.meter == charge.meter for x in logs):
                 charge.latest = now  # a replaced log is restored, and taken over as one charge
             charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
+            charge.known_to -= charge.only_in_redis
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
 
     def _window(self, limit, now):

@@ -1,5 +1,6 @@
 """Any order of calls, edits, failures and time, checked against the ledger after each step."""
 
+import copy
 import math
 import sys
 from contextlib import nullcontext
@@ -80,6 +81,7 @@ class Promises(RuleBasedStateMachine):
         self.endpoint = models.Endpoint.objects.create(match="/api/*")
         models.Endpoint.objects.create(match="/draw/", meters="images")
         self.site.wait(1)
+        self._limits()
 
     @staticmethod
     def _add_limit(plan, meter, amount, period, algorithm):
@@ -98,22 +100,29 @@ class Promises(RuleBasedStateMachine):
             )
         return amounts
 
-    def _limits(self):
-        """The ledger learns of an edit at the account's next call."""
-        self.ledger.set_limits(self.now, self._in_force())
-        return self.ledger.amounts
+    def _limits(self, meter=None, ledger=None):
+        """The ledger learns of an edit at the account's next call, or charge to that meter."""
+        ledger = ledger or self.ledger
+        amounts = {x: n for x, n in self._in_force().items() if meter in (None, x.meter)}
+        others = {x: n for x, n in ledger.amounts.items() if meter not in (None, x.meter)}
+        ledger.set_limits(self.now, amounts | others)
+        return ledger.amounts
 
     def _room(self, meter):
         """The units that must be served, and the most that may be."""
-        each = [self.ledger.room(x, self.now) for x in self._limits() if x.meter == meter]
+        ledger = copy.deepcopy(self.ledger)  # the call may never reach the limits
+        each = [ledger.room(x, self.now) for x in self._limits(meter, ledger) if x.meter == meter]
         sure, possible = map(min, zip(*each, strict=True))
         return sure, math.inf if self.quotas_lost else possible
 
     def _judge(self, answer, needs):
-        rooms = {meter: self._room(meter) for meter in needs}
         if answer == UNAVAILABLE:
             assert not self.site.sql_up, "Promise 2: unavailable, though SQL is up"
-        elif answer == SERVED:
+            return
+        for meter in needs:
+            self._limits(meter)
+        rooms = {meter: self._room(meter) for meter in needs}
+        if answer == SERVED:
             promise = "Promise 1" if self.site.redis_up else "Promise 4"
             for meter, need in needs.items():
                 assert need <= rooms[meter][1], f"{promise}: served {need} {meter} of {rooms}"
@@ -127,8 +136,9 @@ class Promises(RuleBasedStateMachine):
     @precondition(lambda self: self.site.sql_up and self.site.redis_up)
     @invariant()
     def each_limit_shows_what_was_spent(self):
-        if self._in_force() == self.ledger.amounts:
-            for limit, used in self.site.usage(self.account).items():
+        edited = {x.meter for x, _ in self._in_force().items() ^ self.ledger.amounts.items()}
+        for limit, used in self.site.usage(self.account).items():
+            if limit.meter not in edited:
                 least, most = self.ledger.least(limit, self.now), self.ledger.most(limit, self.now)
                 assert used >= least, f"Promise 1: {limit} shows {used} of {least}"
                 assert used <= most, f"Promise 2: {limit} shows {used} of {most}"
@@ -153,6 +163,8 @@ class Promises(RuleBasedStateMachine):
         needs = {"cost": cost} | ({DECORATOR.meter: 1} if adapter == "decorator" else {})
         if self.access_rule == "allow":
             needs = {}
+        elif answer != UNAVAILABLE:
+            self._limits()
         self._judge(answer, needs and needs | {"tokens": 1})
         if answer == SERVED:
             self._use("requests", 1)
@@ -163,13 +175,13 @@ class Promises(RuleBasedStateMachine):
     @rule(tokens=units, retried=st.booleans())
     def charge(self, tokens, retried):
         key = f"job-{len(self.history)}" if retried else None
-        self._limits()
         try:
             for _ in range(1 + retried):
                 limiter.charge(self.account, tokens, meter="tokens", idempotency_key=key)
         except SQLUnavailable:
             self._judge(UNAVAILABLE, {})
         else:
+            self._limits("tokens")
             self._use("tokens", tokens)
             self.ledger.add(self.now, "tokens", tokens)
 
@@ -194,8 +206,8 @@ class Promises(RuleBasedStateMachine):
         ticket, estimate = self.reservations.pop(0)
         for _ in range(1 + retried):
             limiter.settle(ticket, tokens)
-        self._limits()
-        extra = self.ledger.settle(self.now, estimate, tokens)
+        self._limits("tokens")
+        extra = self.ledger.settle(self.now, estimate, tokens, self.site.sql_up)
         self.history.append((estimate.at, "tokens", tokens - extra))
         self._use("tokens", extra)
 
@@ -214,14 +226,14 @@ class Promises(RuleBasedStateMachine):
     @precondition(lambda self: self.site.sql_up and self._can_draw())
     @rule(images=units)
     def charge_images(self, images):
-        self._limits()
+        self._limits("images")
         limiter.charge(self.account, images, meter="images")
         self._pay(images)
 
     @precondition(lambda self: self.site.sql_up and self._can_draw())
     @rule(size=one_of([2, 5, "all that is left", "one too many"]), unused=one_of([0, 1, 3]))
     def reserve_and_settle_images(self, size, unused):
-        self._limits()
+        self._limits("images")
         cap = self.plans[self.plan][1][-1].overage
         overage = self.ledger.overage(self.images, self.now)
         left = self._room("images")[0] + self.ledger.credits_left(self.now)
@@ -378,7 +390,6 @@ class Promises(RuleBasedStateMachine):
     @rule(during=one_of([*ADAPTERS, "charge", "reserve", "settle"]), size=units)
     def freeze_redis(self, during, size):
         """One command times out, and Redis runs it when it is started again."""
-        self._limits()
         self.site.freeze_redis()
         self.frozen_at = self.now
         self.ledger.lose_redis(self.now, redis_up=False)

@@ -220,7 +220,7 @@ class _Spending:
             counted, at, units, told, owed = charge.estimate
             self._held += [
                 _filled(quota, {subject: units}, at)._replace(owed=owed, held=True, told=int(told))
-                for quota, subject in _followed([pair for pair in counted if pair[0].is_quota])
+                for quota, subject in _followed(counted)
                 if is_recorded(subject)
             ]
 

@@ -24,7 +24,7 @@ from ratelimits.policy.callers import read_accounts
 from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage.batches import Spent, spent_of
-from ratelimits.reporting.usage.ledger import counter_of, place, posting
+from ratelimits.reporting.usage.ledger import Ledger, counter_of, place, posting
 from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
@@ -88,12 +88,11 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
     """Charges nothing to each new quota or window in Redis, and yields the same for its ledger."""
     owners, snapshot = _owners(list(changed_at)), policy().current()
     now = moment(clock.now())
-    running: dict[str, dict[int | None, datetime]] = defaultdict(dict)  # at the change, and until
+    running: dict[str, dict[int | None, Quota]] = defaultdict(dict)  # at the change
     for some in chunks(list(owners)):
-        rows = Quota.objects.filter(subject__in=some).values_list("subject", "digest", "ends_at")
-        for subject, digest, ends_at in rows:
-            if ends_at > changed_at[owners[subject]]:
-                running[subject][digest] = ends_at
+        for row in Quota.objects.filter(subject__in=some):
+            if row.ends_at > changed_at[owners[row.subject]]:
+                running[row.subject][row.digest] = row
     callers = dict(read_accounts(using, {owners[subject] for subject in running}))
     known: dict[object, EffectiveLimits] = {}
     for subject, places in running.items():
@@ -102,14 +101,24 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
         quotas = _quotas_of(limits, subject)
         for counter in quotas:
-            if (ran_until := places.get(place(counter, subject))) and ran_until > now:
+            row = places.get(place(counter, subject))
+            if (at := _opens_at(counter, row, changed_at[owners[subject]], now)) is None:
                 continue
             with contextlib.suppress(Unavailable):  # Redis may know of calls that SQL does not yet
                 store().amend(Budget.alone(counter), subject, CHARGE, 0, 0)
             plan = limits.plan.slug if limits.plan else ""
-            at = int((now if ran_until else changed_at[owners[subject]]).timestamp() * 1000)
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             yield spent._replace(subjects=[subject], units=[0], first=at)
+
+
+def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime, now: datetime) -> int | None:
+    """The Unix millisecond from which its ledger is to count for it. None if it does already."""
+    at = int(changed_at.timestamp() * 1000)
+    if row is None:
+        return at
+    if (ledger := Ledger.of(row)).counter.rate.algorithm is not quota.rate.algorithm:
+        return max(at, ledger.latest)
+    return None if row.ends_at > now else int(now.timestamp() * 1000)
 
 
 def _owners(accounts: list[int]) -> dict[str, int]:

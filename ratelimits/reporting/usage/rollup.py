@@ -184,8 +184,7 @@ class Totals:
         post(using, self._spent, self._names)
         held = [spent for spent in self._spent if spent.held]
         restore.doubt(using, [*repeated, *holds.post(using, held)])
-        lowered = [*repeated, *(spent for spent in held if spent.units[0] <= 0)]
-        restore.note_lowered(using, {subject for spent in lowered for subject in spent.subjects})
+        restore.note_lowered(using, [*repeated, *(each for each in held if each.units[0] <= 0)])
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

@@ -39,9 +39,12 @@ local function take_over(source, history, counter, now)
   return record, use('moves').record(history, source.moves, now, expiry)
 end
 
+-- Also returns the time until it is whole.
 local function used(record, counter, now)
   local count = algorithm(counter.kind).count
-  return (count(record, 1, now, 0, FOREVER, -1, counter.amount, counter.period, counter.row))
+  local units, _, reset =
+    count(record, 1, now, 0, FOREVER, -1, counter.amount, counter.period, counter.row)
+  return units, reset
 end
 
 -- The newest charges that add up to no more than `most`.
@@ -85,7 +88,7 @@ end
 -- Also returns its moves. One that is being `restored` takes nothing from another period, since SQL
 -- has allowed for that.
 function carry.first_record(new, entries, now, restored)
-  local counter, best, best_history, most = new.counter, nil, nil, 0
+  local counter, best, best_history, most, longest = new.counter, nil, nil, 0, FOREVER
   for _, entry in ipairs(entries) do
     if entry.name == new.name - new.name % KINDS then
       entry.taken = true
@@ -95,9 +98,10 @@ function carry.first_record(new, entries, now, restored)
   for _, source in ipairs(sources(new, entries, now)) do
     local history = history_of(source)
     if source.period > new.period then history = shortened(history, counter) end
-    local units = used(replay(history, counter, now), counter, now)
-    if units > most and not (restored and source.period ~= new.period) then
-      best, best_history, most = source, history, units
+    local units, lasts = used(replay(history, counter, now), counter, now)
+    local fuller = units > most or (units == most and lasts > longest)
+    if fuller and not (restored and source.period ~= new.period) then
+      best, best_history, most, longest = source, history, units, lasts
     end
   end
   if not best then return BLANK end

@@ -43,7 +43,8 @@ def check_for_loss() -> None:
         tokens = [int(counting.command("GET", key) or 0) for key in keys]
         evicted, now = watch.evicted_keys(counting), time.time()
         older = [token for token in tokens if 0 < token < run.token]
-        if older or not (any(tokens) or evicted):  # a dump brings back what was lowered since
+        unmarked = run.token and not (any(tokens) or evicted)  # from before the first, if a dump
+        if older or unmarked:  # the dump brings back what has been reset or refunded since
             lowered = Quota.objects.filter(reset_token__gte=min(older, default=0))
             lowered.update(repair=Quota.Repair.REBUILD)
         evicting = evicted != run.evicted and now - run.evicted_at >= AFTER_EVICTION_EVERY
@@ -94,23 +95,30 @@ def _mark_all() -> None:
         logger.warning("Redis has lost data. %d quotas are being restored from SQL.", marked)
 
 
-def doubt(using: str, charges: Iterable[Spent]) -> None:
+def doubt(using: str, charges: Collection[Spent]) -> None:
     """Redis holds units of these that it should not. Call it under Run.lock."""
-    wrong = [(each, subject) for each in charges for subject in each.subjects]
-    stored = posting.rows_of(using, {subject for _, subject in wrong})
-    for each, subject in wrong:
-        quota, others = counter_of(each.counter), (counter_of(r.counter) for r in stored[subject])
-        places = [place(c, subject) for c in (quota, *kin(quota, others), *quota.credit_counters)]
-        Quota.objects.filter(digest__in=places).update(repair=Quota.Repair.REBUILD)
-        if not each.told:  # else the restore that was too early for it would never be the last
-            holds.of(using, [subject]).update(placed=0)
+    for some in chunks(_places(using, charges)):
+        Quota.objects.filter(digest__in=some).update(repair=Quota.Repair.REBUILD)
+    # Or else the restore that was too early for one would never be the last.
+    for some in chunks([subject for each in charges if not each.told for subject in each.subjects]):
+        holds.of(using, some).update(placed=0)
 
 
-def note_lowered(using: str, subjects: Collection[str]) -> None:
+def note_lowered(using: str, charges: Collection[Spent]) -> None:
     """A Redis that is rolled back to before now may hold too much. Call it under Run.lock."""
-    for some in chunks(list(subjects)):
+    for some in chunks(_places(using, charges)):
         token = Run.objects.using(using).get().token
-        Quota.objects.filter(subject__in=some).update(reset_token=token)
+        Quota.objects.filter(digest__in=some).update(reset_token=token)
+
+
+def _places(using: str, charges: Iterable[Spent]) -> list[int]:
+    """Of their quotas, with those that may have taken over from them, and their credits."""
+    quotas = {(counter_of(each.counter), subject) for each in charges for subject in each.subjects}
+    stored, places = posting.rows_of(using, {subject for _, subject in quotas}), set[int]()
+    for quota, subject in quotas:
+        family = kin(quota, (counter_of(row.counter) for row in stored[subject]))
+        places.update(place(c, subject) for c in (quota, *family, *quota.credit_counters))
+    return list(places)
 
 
 def leave_refunds(counting: Store) -> None:
@@ -180,13 +188,14 @@ def repair() -> int:
             lost_at = Run.objects.using(using).get().lost_at * 1000
             held = holds.of(using, {row.subject for row in rows})
             in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
-            misplaced = {hold.subject for hold in held.filter(in_loss, placed__lte=lost_at)}
-            rebuilt = {row.subject for row in rows if row.repair == Quota.Repair.REBUILD}
-            lost = held.filter(in_loss | Q(subject__in=rebuilt | misplaced))  # a reset loses all
+            unplaced = holds.as_charges(held.filter(in_loss, placed__lte=lost_at))
+            misplaced = set(_places(using, unplaced))
+            rebuilt = {row.subject for row in rows if _is_rebuilt(row, misplaced)}
+            lost = held.filter(in_loss | Q(subject__in=rebuilt))  # a rebuilt quota loses all
             with_holds = _with_holds(using, lost)
             for row in rows:
                 with contextlib.suppress(Unavailable):
-                    _repair(row, with_holds.get(row.subject), row.subject in misplaced)
+                    _repair(row, with_holds.get(row.subject), _is_rebuilt(row, misplaced))
                     repaired.append(row)
             write(using, repaired)
             holding = {row.subject for row in repaired} & with_holds.keys()
@@ -195,11 +204,14 @@ def repair() -> int:
     return count
 
 
-def _repair(row: Quota, with_holds: posting.Books | None, misplaced: bool) -> None:
-    """A sliding quota gives an estimate back only from its own time, so one that is `misplaced`
-    cannot be made up for by a raise."""
+def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
+    """A sliding quota gives an estimate back only from its own time, so where Redis may have lost
+    one, no raise makes up for it."""
+    return row.repair == Quota.Repair.REBUILD or (row.digest in misplaced and Ledger.of(row).slides)
+
+
+def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool) -> None:
     ledger = Ledger.of(row)
-    afresh = row.repair == Quota.Repair.REBUILD or (misplaced and ledger.slides)
     raised = with_holds.ledger(ledger.counter) if with_holds else ledger
     decision = _raise(row.subject, raised, afresh)
     row.repair, row.owed = Quota.Repair.NONE, 0
