@@ -103,7 +103,8 @@ def budget_headers(decision: Decision | None, limits: EffectiveLimits | None) ->
     if "x-ratelimit" in families:
         headers["X-RateLimit-Limit"] = size
         headers["X-RateLimit-Remaining"] = remaining
-        headers["X-RateLimit-Reset"] = f"{ceil(decision.at / 1000 + wait)}"
+        # A window ends on a whole millisecond, which a remembered decision misses by a fraction.
+        headers["X-RateLimit-Reset"] = f"{ceil(round(decision.at + wait * 1000) / 1000)}"
     if limits and "policy" in families and limits.policy_header:
         headers["RateLimit-Policy"] = limits.policy_header
     if limits and "ietf" in families:
