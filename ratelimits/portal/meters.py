@@ -29,7 +29,9 @@ def of_account(account: Account) -> list[Row] | None:
 def _row(use: LimitUsage) -> Row:
     rate = use.limit.parsed
     scaled_burst = rate.burst and scaled(rate, use.amount, rate.amount or 1).capacity
-    row = _gauge(use.used - use.overage, scaled_burst or use.amount)
+    capacity = scaled_burst or use.amount
+    # Overage is shown beside the gauge. After an upgrade, it may also be within the new amount.
+    row = _gauge(max(use.used - use.overage, min(use.used, capacity)), capacity)
     if use.resets_at and use.used:
         row["resets"] = Times().resets(use.resets_at.timestamp() - clock.now())
     return row | {"limit": use.limit, "window": rate.period and rate.window_in_words, "use": use}

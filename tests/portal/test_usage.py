@@ -11,7 +11,7 @@ from ratelimits.models import Endpoint, Limit, Override, Usage
 from ratelimits.reporting import periodic
 from tests.admin.insight.pages import part, rows, words
 from tests.portal.conftest import member_of
-from tests.reporting.billing.books import go_to, grant, run_at, spend, utc
+from tests.reporting.billing.books import go_to, grant, run_at, spend, tokens, utc
 from tests.support.docs import example
 from tests.support.policy import keyed_client, make_plan, statuses
 
@@ -36,6 +36,13 @@ def test_meters_show_the_quota_then_credits_then_overage(acme, manager):
     assert "1,000 of 1,000 50 in overage Overage of up to 500 Resets on Feb 1, 00:00" in meters(
         manager
     )
+
+
+def test_meters_keep_billed_overage_after_an_upgrade(acme, manager, clock):
+    spend(acme, 1200)
+    clock.advance(1)
+    acme.change_plan(make_plan(tokens("2000/month", overage=500), slug="large"))
+    assert "1,200 of 2,000 200 in overage" in meters(manager)
 
 
 def test_meters_follow_overrides_and_hide_what_is_not_the_customers(acme, manager):

@@ -4,21 +4,16 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Sum
-
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Reading
-from ratelimits.engine.rates import Algorithm
-from ratelimits.models import Account, Excess, Limit
+from ratelimits.models import Account, Limit
 from ratelimits.models.history import moment
 from ratelimits.policy import audit
-from ratelimits.reporting.usage import collection, quotas
-from ratelimits.reporting.usage.ledger import window_at
-from ratelimits.reporting.usage.meters import QUARTER_HOUR
+from ratelimits.reporting.billing.overage import billed_overage
+from ratelimits.reporting.usage import quotas
 from ratelimits.reporting.usage.reports.clients import Client, Count, readings
-from ratelimits.reporting.usage.tallies import tallies
 
 _MOST_PARTS = 20  # keys or members that are read for a limit that counts each
 
@@ -32,7 +27,7 @@ class LimitUsage(NamedTuple):
     used: int  # with any overage, and without what credits paid for
     remaining: int  # of the amount
     resets_at: datetime | None  # None for a concurrency limit
-    overage: int  # served past the amount so far, and billed as that
+    overage: int  # billed so far in its window, under earlier plans too
     credits: int  # prepaid units that are left, to be spent once `remaining` is 0
 
 
@@ -48,27 +43,18 @@ def usage(account: Account) -> list[LimitUsage]:
         if count.counter not in fullest or live[alone].used > fullest[count.counter].used:
             fullest[count.counter] = live[alone]
     rows = Limit.objects.select_related("plan", "endpoint").in_bulk(c.limit_id for c in fullest)
+    own = {c.counter: fullest[c.counter] for c in counts if c.subject == account.subject}
+    billed = billed_overage(account, own)
     return [
         _entry(
             rows[c.limit_id],
             reading,
-            reading.overage and min(reading.overage, _billed(account, c)),
+            billed.get(c, 0),
             [live[Count(x, account.subject)] for x in c.credit_counters],
         )
         for c, reading in fullest.items()
         if c.limit_id in rows
     ]
-
-
-def _billed(account: Account, quota: Counter) -> int:
-    """The overage of its window. What a larger amount covered, before it was lowered, is none."""
-    tallies().flush()
-    collection.store_waiting()
-    now, fixed = int(clock.now()), quota.rate.algorithm is Algorithm.FIXED_WINDOW
-    start = window_at(quota, now * 1000)[0] // 1000 if fixed else now - quota.rate.period
-    since = moment(start - start % QUARTER_HOUR)
-    rows = Excess.objects.filter(subject=account.subject, meter=quota.meter, start__gte=since)
-    return int(rows.aggregate(units=Sum("overage"))["units"] or 0)
 
 
 def _entry(limit: Limit, reading: Reading, overage: int, credits: list[Reading]) -> LimitUsage:

@@ -1,0 +1,61 @@
+"""The overage that an account has been billed so far, quota by quota."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from django.db.models import Sum
+
+from ratelimits.conf import conf
+from ratelimits.engine import clock
+from ratelimits.engine.counters import Counter
+from ratelimits.engine.decision import Reading
+from ratelimits.engine.rates import Algorithm
+from ratelimits.models import Account, Excess, Quota
+from ratelimits.models.history import moment
+from ratelimits.reporting.billing import statements
+from ratelimits.reporting.usage import collection
+from ratelimits.reporting.usage.ledger import Ledger, place, window_at
+from ratelimits.reporting.usage.meters import QUARTER_HOUR
+from ratelimits.reporting.usage.tallies import tallies
+
+
+def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Counter, int]:
+    """In each quota's window. Live use cannot tell, once a quota has been changed or reset."""
+    quotas = [counter for counter in live if counter.is_quota and not counter.group]
+    if quotas and conf().ENABLED:
+        tallies().flush()
+        collection.store_waiting()
+    found = {}
+    for meter in {quota.meter for quota in quotas}:
+        on_meter = [quota for quota in quotas if quota.meter == meter]
+        billed = [quota for quota in on_meter if quota.billed]
+        if len(billed) > 1:
+            found |= {quota: _of_label(account, quota, live[quota]) for quota in billed}
+        else:  # if none is billed now, an earlier plan's may have been
+            quota = max(billed or on_meter, key=lambda quota: (not quota.label, quota.rate.period))
+            found[quota] = _of_meter(account, quota)
+    return found
+
+
+def _of_meter(account: Account, quota: Counter) -> int:
+    rows = Excess.objects.filter(subject=account.subject, meter=quota.meter)
+    in_window = rows.filter(start__gte=_window_start(account, quota))
+    return int(in_window.aggregate(units=Sum("overage"))["units"] or 0)
+
+
+def _of_label(account: Account, quota: Counter, live: Reading) -> int:
+    """A statement has one figure for all labels. Only a fixed window's ledger keeps its part."""
+    if quota.rate.algorithm is not Algorithm.FIXED_WINDOW:
+        return live.overage and min(live.overage, _of_meter(account, quota))
+    running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
+    row = running.filter(digest=place(quota, account.subject)).first()
+    return Ledger.of(row).overage if row else 0
+
+
+def _window_start(account: Account, quota: Counter) -> datetime:
+    now, fixed = int(clock.now()), quota.rate.algorithm is Algorithm.FIXED_WINDOW
+    if fixed and quota.rate.window == "month":  # it keeps its edges when the billing day changes
+        current = Account.objects.get(pk=account.pk)
+        return statements.holding([current], moment(now))[0].starts_at
+    start = window_at(quota, now * 1000)[0] // 1000 if fixed else now - quota.rate.period
+    return moment(start - start % QUARTER_HOUR)
