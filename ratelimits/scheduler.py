@@ -1,4 +1,4 @@
-"""A process's background jobs, run by one thread or, where threads do not run, by requests."""
+"""A process's background jobs, run by threads or, where threads do not run, by requests."""
 
 import contextlib
 import logging
@@ -8,8 +8,9 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from django.core.exceptions import SynchronousOnlyOperation
-from django.db import connections
+from django.core import mail
+
+from ratelimits.job_connections import IDLE_AFTER, JobConnections
 
 logger = logging.getLogger("ratelimits")
 
@@ -25,6 +26,10 @@ class Job:
         self.seconds, self.work, self.may_block = seconds, work, may_block
         self.due = monotonic() + seconds
         self.running = threading.Lock()
+
+    @property
+    def is_ready(self) -> bool:
+        return monotonic() >= self.due and not self.running.locked()
 
     def claim(self) -> bool:
         """Whether it is due and idle. If so, the caller must `run` it."""
@@ -42,11 +47,48 @@ class Job:
             self.running.release()
 
 
+class JobThread:
+    """Runs a job that may block. It outlasts each run, so that the next can use its connection."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._woken = job, threading.Event()
+        self._started = self._stopped = False
+
+    def wake(self) -> bool:
+        """False if no thread can be had."""
+        self._woken.set()
+        if not self._started:
+            self._started = True
+            if not _start_thread(self._serve):
+                self._started = False
+                return False
+        return True
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._woken.set()
+
+    def _serve(self) -> None:
+        pid = os.getpid()
+        try:
+            with JobConnections() as sql:
+                while not self._stopped:
+                    woken = self._woken.wait(IDLE_AFTER)
+                    _sleep_if_forked(pid)
+                    self._woken.clear()
+                    if woken and not self._stopped and self._job.claim():
+                        self._job.run()
+                    sql.tidy(keep=not in_test_run())  # whose database is about to be dropped
+        finally:
+            self._started = False
+
+
 class Scheduler:
     paused = False  # set by ratelimits.testing, where no job may touch the test's database
 
     def __init__(self) -> None:
         self._jobs: list[Job] = []
+        self._threads: dict[Job, JobThread] = {}
         self._stopped = False
         self._seen_alive = float("inf")
 
@@ -54,7 +96,10 @@ class Scheduler:
         """A job that `may_block`, on SQL or on a server that is down, holds up no other."""
         if Scheduler.paused or self._stopped:
             return
-        self._jobs.append(job := Job(seconds, work, may_block))
+        job = Job(seconds, work, may_block)
+        if may_block:
+            self._threads[job] = JobThread(job)
+        self._jobs.append(job)
         if self._jobs[0] is job:
             self._seen_alive = monotonic()
             if not _start_thread(self._loop):
@@ -70,6 +115,8 @@ class Scheduler:
 
     def stop(self) -> None:
         self._stopped = True
+        for thread in list(self._threads.values()):
+            thread.stop()
         retire(self._jobs)
 
     def _loop(self) -> None:
@@ -78,16 +125,14 @@ class Scheduler:
             slept_at = monotonic()
             if never.wait(_TICK) or self._stopped:
                 return
-            # Under gevent a fork copies this greenlet, with the parent's sockets. The copy sleeps
-            # for good, because `threading` has forgotten it and would raise if it ended.
-            if os.getpid() != pid:
-                never.wait()
+            _sleep_if_forked(pid)
             if monotonic() - slept_at > STALLED_AFTER:
                 continue  # thawed for a request, which does the work before the process freezes
             self._seen_alive = float("inf")  # however long a job takes, it is no request's to do
             try:
-                for job in self._jobs:
-                    if job.claim() and not (job.may_block and _start_thread(_run_alone, job)):
+                for job in (job for job in self._jobs if job.is_ready):
+                    handed_over = job.may_block and self._threads[job].wake()
+                    if not handed_over and job.claim():
                         job.run()
             finally:
                 self._seen_alive = monotonic()
@@ -100,17 +145,22 @@ def retire(jobs: list[Job]) -> None:
         job.running.acquire(timeout=max(deadline - monotonic(), 0))  # and never released
 
 
-def _run_alone(job: Job) -> None:
-    job.run()
-    # Under gevent another greenlet's event loop, as in gunicorn's master, makes Django refuse SQL.
-    with contextlib.suppress(SynchronousOnlyOperation):
-        connections.close_all()  # this thread's only
+def in_test_run() -> bool:
+    """Django's test runner and pytest-django both give `mail` an outbox."""
+    return hasattr(mail, "outbox")
 
 
-def _start_thread(target: Callable[..., None], *args: object) -> bool:
+def _sleep_if_forked(pid: int) -> None:
+    """Under gevent a fork copies each greenlet, with the parent's sockets. The copy sleeps for
+    good, because `threading` has forgotten it and would raise if it ended."""
+    if os.getpid() != pid:
+        threading.Event().wait()
+
+
+def _start_thread(target: Callable[[], None]) -> bool:
     if "uwsgi" in sys.modules and not getattr(sys.modules["uwsgi"], "has_threads", False):
         return False  # it would run only during requests, and stop in the middle of a job
     with contextlib.suppress(RuntimeError):  # the host allows no more threads, or none
-        threading.Thread(target=target, args=args, name="ratelimits", daemon=True).start()
+        threading.Thread(target=target, name="ratelimits", daemon=True).start()
         return True
     return False

@@ -24,6 +24,12 @@ def _binaries():
 
 POSTGRES = _binaries()
 NO_POSTGRES = "needs PostgreSQL's initdb"
+SITE_SETTINGS = """
+DATABASES = {{"default": {{
+    "ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres",
+    "HOST": "127.0.0.1", "PORT": {port},
+}}}}
+"""
 
 
 class PostgresServer:
@@ -31,6 +37,7 @@ class PostgresServer:
 
     def __init__(self, port=None):
         self.port = port or free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         self.folder = Path(tempfile.mkdtemp(prefix="postgres-"))
         self.data, self.log = self.folder / "data", self.folder / "server.log"
         self.process = None

@@ -7,18 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import psycopg
-import pytest
 
 from tests.support.live_site.rig import SEED, Rig, constants, get, receive, send, state
-from tests.support.postgres import NO_POSTGRES, POSTGRES, PostgresServer
+from tests.support.postgres import SITE_SETTINGS
 from tests.support.servers import eventually
 
 WORKERS = 3
 SETTINGS = """
-DATABASES = {{"default": {{
-    "ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres",
-    "HOST": "127.0.0.1", "PORT": {port},
-}}}}
 MIDDLEWARE = ["tests.reporting.usage.month_end.shared_clock", *MIDDLEWARE]
 """
 SMALL_QUOTA = """
@@ -42,14 +37,6 @@ print(json.dumps([
 """
 
 
-@pytest.fixture
-def postgres():
-    if not POSTGRES:
-        pytest.skip(NO_POSTGRES)
-    with PostgresServer() as server:
-        yield server
-
-
 def test_across_a_months_end_a_frozen_redis_a_reload_and_an_empty_restart(
     own_redis, postgres, tmp_path
 ):
@@ -67,7 +54,7 @@ def test_across_a_months_end_a_frozen_redis_a_reload_and_an_empty_restart(
             return dict(database.execute(query).fetchall())
 
     set_clock(FEBRUARY.timestamp() - 1)
-    settings = SETTINGS.format(port=postgres.port)
+    settings = SITE_SETTINGS.format(port=postgres.port) + SETTINGS
     with (
         Rig(tmp_path, own_redis.url, settings, seed) as site,
         ThreadPoolExecutor(2 * WORKERS) as clients,

@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from tests.support.live_site.rig import Rig
+from tests.support.postgres import NO_POSTGRES, POSTGRES, PostgresServer
 from tests.support.servers import NO_REDIS, REDIS_SERVER, RedisServer
 
 
@@ -18,6 +19,14 @@ def rig(with_redis, tmp_path_factory):
     with RedisServer() as redis, Rig(tmp_path_factory.mktemp("site"), redis.url) as site:
         site.redis = redis
         yield site
+
+
+@pytest.fixture
+def postgres():
+    if not POSTGRES:
+        pytest.skip(NO_POSTGRES)
+    with PostgresServer() as server:
+        yield server
 
 
 @pytest.fixture
