@@ -3,11 +3,10 @@
 import psycopg
 import pytest
 
-from tests.support.live_site.rig import SEED, Rig, Traffic, noticed
+from tests.support.live_site.rig import Traffic, noticed, on_postgres
 from tests.support.postgres import SITE_SETTINGS
 from tests.support.site import Site
 
-MIGRATE = "from django.core.management import call_command; call_command('migrate', verbosity=0)"
 JOB = """
 import psycopg
 from django.db import Error, connection
@@ -53,9 +52,8 @@ def test_a_worker_opens_few_connections_while_redis_is_down(own_redis, postgres,
     def opened():
         return database.execute("SELECT sum(sessions) FROM pg_stat_database").fetchone()[0]
 
-    settings = SITE_SETTINGS.format(port=postgres.port)
     with (
-        Rig(tmp_path, own_redis.url, settings, lambda s: s.shell(MIGRATE + SEED)) as site,
+        on_postgres(tmp_path, own_redis.url, postgres.port) as site,
         psycopg.connect(postgres.url, autocommit=True) as database,
     ):
         urls = [site.gunicorn("-k", worker)]

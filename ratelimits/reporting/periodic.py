@@ -46,5 +46,6 @@ def _collect() -> None:
     if conf().ENABLED:
         tallies().flush()
         tallies().keeper.save()
+        tallies().keeper.save_leftovers()
         collection.collect()
         carrying.carry_use()

@@ -3,8 +3,10 @@
 No thread runs. The background jobs are done as they fall due, so a run repeats exactly.
 """
 
+import os
 import socket
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -30,6 +32,7 @@ from ratelimits.engine.store import store
 from ratelimits.policy import live
 from ratelimits.policy.accounts import account_counters
 from ratelimits.policy.cache import SQLUnavailable
+from ratelimits.reporting.usage.recovery import keeper
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.testing import manual_clock
 from tests.promises.ledger import Limit
@@ -89,11 +92,17 @@ class Site(ExitStack):
         self.enter_context(mock.patch.object(scheduler.Scheduler, "paused", False))
         self.enter_context(mock.patch.object(scheduler, "_start_thread", return_value=False))
         self.enter_context(connection.execute_wrapper(self._run_query))
+        self._use_an_empty_disk()
         self._put_timers_on_the_clock()
         self.callback(self._clear)
         runtime.reset()
         redis.client.flushall()
         (redis.folder / "dump.rdb").unlink(missing_ok=True)
+
+    def _use_an_empty_disk(self):
+        folder = self.enter_context(tempfile.TemporaryDirectory())
+        self.enter_context(mock.patch.dict(os.environ, TMPDIR=folder))
+        self.enter_context(mock.patch.object(keeper, "in_test_run", return_value=False))
 
     def _put_timers_on_the_clock(self):
         timers = SimpleNamespace(monotonic=clock.now, time=clock.now)

@@ -39,6 +39,7 @@ class Site:
         self.env = os.environ | {
             "DJANGO_SETTINGS_MODULE": "live_settings",
             "PYTHONPATH": f"{self.folder}{os.pathsep}{ROOT}",
+            "TMPDIR": str(self.folder),  # for what a process leaves on disk as it stops
         }
         if migrated:
             shutil.copy(Path(_migrated().name) / "db.sqlite3", self.database)

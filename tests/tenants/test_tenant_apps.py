@@ -165,6 +165,34 @@ keep_using("a", 3)
     assert site.shell(IMPORTS + code) == "0"
 
 
+def test_usage_that_is_left_on_disk_goes_to_its_own_schema(site, tmp_path, monkeypatch):
+    monkeypatch.setitem(site.env, "TMPDIR", str(tmp_path))  # where the servers do not look
+    stop = """
+from django.db import OperationalError, connection
+from ratelimits.reporting.usage.inbox import Inbox
+def refuse(*query):
+    raise OperationalError("The database is down.")
+Inbox.push = lambda *batch: None
+runtime.Scheduler.paused = True
+with schema_context("a"):
+    limiter.charge(Account.objects.get(), 7, meter="left")
+runtime.Scheduler.paused = False
+with connection.execute_wrapper(refuse):
+    runtime.reset()
+"""
+    run = """
+from ratelimits.reporting import periodic
+for name in "ba":
+    with schema_context(name):
+        periodic.run()
+        line = Account.objects.get().statement().lines.get("left")
+        print(line and line.used)
+"""
+    site.shell(IMPORTS + stop)
+    assert len(list(tmp_path.glob("ratelimits-*/*"))) == 1
+    assert site.shell(IMPORTS + run).split() == ["None", "7"]
+
+
 def test_a_dropped_schemas_last_usage_goes_nowhere_else(site):
     code = """
 from django.db import connection, transaction

@@ -25,7 +25,7 @@ def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Co
     if quotas and conf().ENABLED:
         tallies().flush()
         collection.store_waiting()
-    found = {}
+    found: dict[Counter, int] = {}
     for meter in {quota.meter for quota in quotas}:
         on_meter = [quota for quota in quotas if quota.meter == meter]
         billed = [quota for quota in on_meter if quota.billed]

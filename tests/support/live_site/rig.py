@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.postgres import SITE_SETTINGS
 from tests.support.servers import eventually
 from tests.support.site import Site
 
@@ -95,6 +96,16 @@ class Rig(Site):
         urls = [self.gunicorn("--threads", 8), self.uvicorn("--no-access-log")]
         acquaint(urls, self.key("roomy"))
         return urls
+
+
+def on_postgres(folder, redis_url, port):
+    """A Rig whose database is the empty PostgreSQL on this port."""
+
+    def seed(site):
+        site.manage("migrate")
+        return site.shell(SEED)
+
+    return Rig(folder, redis_url, SITE_SETTINGS.format(port=port), seed)
 
 
 class Answer(NamedTuple):

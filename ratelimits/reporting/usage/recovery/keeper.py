@@ -16,9 +16,9 @@ from ratelimits.models.writing import giving_way
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import carrying, collection
 from ratelimits.reporting.usage.inbox import Batch
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import leftovers, restore
 from ratelimits.reporting.usage.recovery.watch import Watch
-from ratelimits.scheduler import Scheduler
+from ratelimits.scheduler import Scheduler, in_test_run
 
 logger = logging.getLogger("ratelimits")
 
@@ -70,6 +70,7 @@ class Keeper:
         self._failures = 0  # of Redis, at the last look
         self._processes: int | None = None  # as last saved
         self._databases = _databases()
+        self._uses_disk = not in_test_run()  # a later test's database has the same name
         self._saved_at = monotonic()
         self._save_at_once_until = self._collect_until = 0.0
         self._unchecked = True  # Redis may have lost data while no process was watching
@@ -92,7 +93,7 @@ class Keeper:
         try:
             collection.save_inbox_if_due(_TICK * 0.75)  # lapses before this one's next tick
             saved = (hurried or now - self._saved_at >= SAVE_EVERY) and self.save()
-            if saved and hurried:
+            if self.save_leftovers() or (saved and hurried):
                 self._collect_until = max(self._collect_until, now + _HURRY_FOR)
             if now < self._collect_until and not schemas.was_dropped():
                 if collection.collect_if_due(_TICK) and not self._was_down:
@@ -131,6 +132,10 @@ class Keeper:
             self._save_processes()
         return bool(batches)
 
+    def save_leftovers(self) -> bool:
+        """Whether a stopped process had left any on disk. Raises what SQL does."""
+        return self._uses_disk and leftovers.save_all()
+
     def _save_processes(self) -> None:
         """For the shares of a process that starts during an outage."""
         count = self._store.server and self._store.server.processes
@@ -141,13 +146,21 @@ class Keeper:
         """Also stores the batches, for a successor that has to read quotas from SQL."""
         if Scheduler.paused or _databases() != self._databases:
             return
+        left, server = leftovers.gather(self.unsaved.batches(), self._store), self._store.server
+        # With no copy in Redis the disk is first, as SQL may hang until the process is killed.
+        disk_first = self._uses_disk and bool(server and server.down_since)
+        on_disk = disk_first and leftovers.leave(left)
         try:
             if self.save():
                 collection.store_saved()
-            if self._store.server and self._store.server.down_since and not schemas.was_dropped():
-                restore.leave_refunds(self._store)
+            leftovers.save_refunds(left)
         except Exception as error:  # whatever is wrong, the process goes on stopping
             logger.warning("SQL did not take this process's last tallies. %r", error)
+            if self._uses_disk and not disk_first:
+                leftovers.leave(left)
+        else:
+            if on_disk:
+                leftovers.withdraw(left)
 
 
 def _databases() -> list[object]:
