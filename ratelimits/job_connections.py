@@ -1,4 +1,4 @@
-"""The SQL connections of one job's thread, which stay open only while the job keeps using them."""
+"""The SQL connections of a background thread, which stay open only while its jobs use them."""
 
 import os
 from collections import ChainMap
@@ -15,7 +15,7 @@ _PERSISTENT = {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}
 
 
 class JobConnections(ExitStack):
-    """Use it in a `with` block, in the job's own thread."""
+    """Use it in a `with` block, in that thread. They are closed at its end."""
 
     def __init__(self) -> None:
         super().__init__()

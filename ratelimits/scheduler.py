@@ -16,6 +16,7 @@ logger = logging.getLogger("ratelimits")
 
 STALLED_AFTER = 1.0  # seconds without a sign of life from the thread
 _TICK = 0.025
+_HELD_UP_AFTER = 0.2  # seconds behind other jobs; then one that may block gets a thread of its own
 _PAUSE_AFTER_FAILURE = 1.0
 _WAIT_FOR_JOB = 2.0
 _REST_IN_REQUESTS = 4  # times as long as a job took, so a slow one gets a fifth of a worker
@@ -47,22 +48,24 @@ class Job:
             self.running.release()
 
 
-class JobThread:
-    """Runs a job that may block. It outlasts each run, so that the next can use its connection."""
+class SQLThread:
+    """Runs the jobs that may block in turn, so that they share one connection and reuse it."""
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._woken = job, threading.Event()
+    def __init__(self, jobs: list[Job]) -> None:
+        self._jobs, self._woken = jobs, threading.Event()
         self._started = self._stopped = False
+        self._busy_since = float("inf")
 
     def wake(self) -> bool:
-        """False if no thread can be had."""
+        """Whether it will soon run the jobs that are due."""
+        if monotonic() - self._busy_since > _HELD_UP_AFTER:
+            return False
         self._woken.set()
         if not self._started:
             self._started = True
             if not _start_thread(self._serve):
                 self._started = False
-                return False
-        return True
+        return self._started
 
     def stop(self) -> None:
         self._stopped = True
@@ -76,11 +79,16 @@ class JobThread:
                     woken = self._woken.wait(IDLE_AFTER)
                     _sleep_if_forked(pid)
                     self._woken.clear()
-                    if woken and not self._stopped and self._job.claim():
-                        self._job.run()
-                    sql.tidy(keep=not in_test_run())  # whose database is about to be dropped
+                    self._busy_since, keep = monotonic(), not in_test_run()
+                    for job in self._jobs if woken else ():
+                        if job.may_block and not self._stopped and job.claim():
+                            job.run()
+                            _sleep_if_forked(pid)
+                            sql.tidy(keep)
+                    sql.tidy(keep)
+                    self._busy_since = float("inf")
         finally:
-            self._started = False
+            self._started, self._busy_since = False, float("inf")
 
 
 class Scheduler:
@@ -88,7 +96,7 @@ class Scheduler:
 
     def __init__(self) -> None:
         self._jobs: list[Job] = []
-        self._threads: dict[Job, JobThread] = {}
+        self._sql_thread: SQLThread | None = None  # made late, so that gevent has patched it
         self._stopped = False
         self._seen_alive = float("inf")
 
@@ -96,10 +104,7 @@ class Scheduler:
         """A job that `may_block`, on SQL or on a server that is down, holds up no other."""
         if Scheduler.paused or self._stopped:
             return
-        job = Job(seconds, work, may_block)
-        if may_block:
-            self._threads[job] = JobThread(job)
-        self._jobs.append(job)
+        self._jobs.append(job := Job(seconds, work, may_block))
         if self._jobs[0] is job:
             self._seen_alive = monotonic()
             if not _start_thread(self._loop):
@@ -115,12 +120,13 @@ class Scheduler:
 
     def stop(self) -> None:
         self._stopped = True
-        for thread in list(self._threads.values()):
-            thread.stop()
+        if self._sql_thread:
+            self._sql_thread.stop()
         retire(self._jobs)
 
     def _loop(self) -> None:
         pid, never = os.getpid(), threading.Event()
+        sql_thread = self._sql_thread = SQLThread(self._jobs)
         while True:
             slept_at = monotonic()
             if never.wait(_TICK) or self._stopped:
@@ -131,8 +137,9 @@ class Scheduler:
             self._seen_alive = float("inf")  # however long a job takes, it is no request's to do
             try:
                 for job in (job for job in self._jobs if job.is_ready):
-                    handed_over = job.may_block and self._threads[job].wake()
-                    if not handed_over and job.claim():
+                    if job.may_block and sql_thread.wake():
+                        continue
+                    if job.claim() and not (job.may_block and _start_thread(_run_alone, job)):
                         job.run()
             finally:
                 self._seen_alive = monotonic()
@@ -145,8 +152,16 @@ def retire(jobs: list[Job]) -> None:
         job.running.acquire(timeout=max(deadline - monotonic(), 0))  # and never released
 
 
+def _run_alone(job: Job) -> None:
+    with JobConnections():
+        job.run()
+
+
 def in_test_run() -> bool:
-    """Django's test runner and pytest-django both give `mail` an outbox."""
+    """Django's test runner and pytest-django both give `mail` an outbox.
+
+    They drop their database at the end, which a kept connection would prevent.
+    """
     return hasattr(mail, "outbox")
 
 
@@ -157,10 +172,10 @@ def _sleep_if_forked(pid: int) -> None:
         threading.Event().wait()
 
 
-def _start_thread(target: Callable[[], None]) -> bool:
+def _start_thread(target: Callable[..., None], *args: object) -> bool:
     if "uwsgi" in sys.modules and not getattr(sys.modules["uwsgi"], "has_threads", False):
         return False  # it would run only during requests, and stop in the middle of a job
     with contextlib.suppress(RuntimeError):  # the host allows no more threads, or none
-        threading.Thread(target=target, name="ratelimits", daemon=True).start()
+        threading.Thread(target=target, args=args, name="ratelimits", daemon=True).start()
         return True
     return False

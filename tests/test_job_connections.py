@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.live_site.rig import Traffic, noticed, on_postgres
 from tests.support.postgres import SITE_SETTINGS
+from tests.support.servers import eventually
 from tests.support.site import Site
 
 JOB = """
@@ -52,6 +53,10 @@ def test_a_worker_opens_few_connections_while_redis_is_down(own_redis, postgres,
     def opened():
         return database.execute("SELECT sum(sessions) FROM pg_stat_database").fetchone()[0]
 
+    def held():
+        query = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        return database.execute(query).fetchone()[0]
+
     with (
         on_postgres(tmp_path, own_redis.url, postgres.port) as site,
         psycopg.connect(postgres.url, autocommit=True) as database,
@@ -63,13 +68,8 @@ def test_a_worker_opens_few_connections_while_redis_is_down(own_redis, postgres,
             traffic.more(seconds=4)
             before = opened()
             traffic.more(seconds=6)
-            print(
-                opened() - before,
-                database.execute(
-                    "select count(*) from pg_stat_activity where backend_type='client backend'"
-                ).fetchone(),
-            )
             assert opened() - before < 6
+            eventually(lambda: held() == 1)
         site.processes[0].terminate()
         assert site.processes[0].wait(60) == 0
         assert "Traceback" not in site.processes[0].log.read_text()
@@ -83,6 +83,22 @@ queries.clear()
 eventually(lambda: not is_open(pids[-1]), within=30)
 """
     assert run_job(code) == "1"
+
+
+def test_jobs_share_one_connection_and_one_that_hangs_holds_up_no_other(run_job):
+    code = """
+more_runs(5)
+other = []
+runtime.every(0.01, lambda: other.append(ask("SELECT pg_backend_pid()")), may_block=True)
+eventually(lambda: set(other) & set(pids))
+ask("SELECT pg_advisory_lock(1)")
+queries.append("SELECT pg_advisory_xact_lock(1)")
+eventually(lambda: ask("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+goal = len(other) + 5
+eventually(lambda: len(other) >= goal)
+ask("SELECT pg_advisory_unlock(1)")
+"""
+    run_job(code)
 
 
 def test_a_connection_that_the_server_has_ended_fails_no_run(run_job):

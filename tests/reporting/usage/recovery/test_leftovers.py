@@ -22,7 +22,7 @@ def folder(transactional_db, background, monkeypatch, tmp_path):
     """As in production, but no job runs by itself."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(keeper, "in_test_run", lambda: False)
-    monkeypatch.setattr(scheduler, "_start_thread", lambda target: True)
+    monkeypatch.setattr(scheduler, "_start_thread", lambda *arguments: True)
     yield tmp_path / f"ratelimits-{os.geteuid()}"
     runtime.reset()  # while the database is there
 
