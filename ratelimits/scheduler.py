@@ -1,4 +1,4 @@
-"""A process's background jobs, run by one thread or, where threads do not run, by requests."""
+"""A process's background jobs, run by threads or, where threads do not run, by requests."""
 
 import contextlib
 import logging
@@ -8,13 +8,15 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from django.core.exceptions import SynchronousOnlyOperation
-from django.db import connections
+from django.core import mail
+
+from ratelimits.job_connections import IDLE_AFTER, JobConnections
 
 logger = logging.getLogger("ratelimits")
 
 STALLED_AFTER = 1.0  # seconds without a sign of life from the thread
 _TICK = 0.025
+_HELD_UP_AFTER = 0.2  # seconds behind other jobs; then one that may block gets a thread of its own
 _PAUSE_AFTER_FAILURE = 1.0
 _WAIT_FOR_JOB = 2.0
 _REST_IN_REQUESTS = 4  # times as long as a job took, so a slow one gets a fifth of a worker
@@ -25,6 +27,10 @@ class Job:
         self.seconds, self.work, self.may_block = seconds, work, may_block
         self.due = monotonic() + seconds
         self.running = threading.Lock()
+
+    @property
+    def is_ready(self) -> bool:
+        return monotonic() >= self.due and not self.running.locked()
 
     def claim(self) -> bool:
         """Whether it is due and idle. If so, the caller must `run` it."""
@@ -42,11 +48,55 @@ class Job:
             self.running.release()
 
 
+class SQLThread:
+    """Runs the jobs that may block in turn, so that they share one connection and reuse it."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self._jobs, self._woken = jobs, threading.Event()
+        self._started = self._stopped = False
+        self._busy_since = float("inf")
+
+    def wake(self) -> bool:
+        """Whether it will soon run the jobs that are due."""
+        if monotonic() - self._busy_since > _HELD_UP_AFTER:
+            return False
+        self._woken.set()
+        if not self._started:
+            self._started = True
+            if not _start_thread(self._serve):
+                self._started = False
+        return self._started
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._woken.set()
+
+    def _serve(self) -> None:
+        pid = os.getpid()
+        try:
+            with JobConnections() as sql:
+                while not self._stopped:
+                    woken = self._woken.wait(IDLE_AFTER)
+                    _sleep_if_forked(pid)
+                    self._woken.clear()
+                    self._busy_since, keep = monotonic(), not in_test_run()
+                    for job in self._jobs if woken else ():
+                        if job.may_block and not self._stopped and job.claim():
+                            job.run()
+                            _sleep_if_forked(pid)
+                            sql.tidy(keep)
+                    sql.tidy(keep)
+                    self._busy_since = float("inf")
+        finally:
+            self._started, self._busy_since = False, float("inf")
+
+
 class Scheduler:
     paused = False  # set by ratelimits.testing, where no job may touch the test's database
 
     def __init__(self) -> None:
         self._jobs: list[Job] = []
+        self._sql_thread: SQLThread | None = None  # made late, so that gevent has patched it
         self._stopped = False
         self._seen_alive = float("inf")
 
@@ -70,23 +120,25 @@ class Scheduler:
 
     def stop(self) -> None:
         self._stopped = True
+        if self._sql_thread:
+            self._sql_thread.stop()
         retire(self._jobs)
 
     def _loop(self) -> None:
         pid, never = os.getpid(), threading.Event()
+        sql_thread = self._sql_thread = SQLThread(self._jobs)
         while True:
             slept_at = monotonic()
             if never.wait(_TICK) or self._stopped:
                 return
-            # Under gevent a fork copies this greenlet, with the parent's sockets. The copy sleeps
-            # for good, because `threading` has forgotten it and would raise if it ended.
-            if os.getpid() != pid:
-                never.wait()
+            _sleep_if_forked(pid)
             if monotonic() - slept_at > STALLED_AFTER:
                 continue  # thawed for a request, which does the work before the process freezes
             self._seen_alive = float("inf")  # however long a job takes, it is no request's to do
             try:
-                for job in self._jobs:
+                for job in (job for job in self._jobs if job.is_ready):
+                    if job.may_block and sql_thread.wake():
+                        continue
                     if job.claim() and not (job.may_block and _start_thread(_run_alone, job)):
                         job.run()
             finally:
@@ -101,10 +153,23 @@ def retire(jobs: list[Job]) -> None:
 
 
 def _run_alone(job: Job) -> None:
-    job.run()
-    # Under gevent another greenlet's event loop, as in gunicorn's master, makes Django refuse SQL.
-    with contextlib.suppress(SynchronousOnlyOperation):
-        connections.close_all()  # this thread's only
+    with JobConnections():
+        job.run()
+
+
+def in_test_run() -> bool:
+    """Django's test runner and pytest-django both give `mail` an outbox.
+
+    They drop their database at the end, which a kept connection would prevent.
+    """
+    return hasattr(mail, "outbox")
+
+
+def _sleep_if_forked(pid: int) -> None:
+    """Under gevent a fork copies each greenlet, with the parent's sockets. The copy sleeps for
+    good, because `threading` has forgotten it and would raise if it ended."""
+    if os.getpid() != pid:
+        threading.Event().wait()
 
 
 def _start_thread(target: Callable[..., None], *args: object) -> bool:
