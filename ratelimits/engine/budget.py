@@ -130,6 +130,9 @@ class Budget:
                 readings.append(Reading(_less(counter, third), first, second / 1000))
             elif what == protocol.SHADOWED:
                 shadowed.append(counter)
+            elif what == protocol.FREES:
+                if counter is decision.counter:
+                    decision.frees_after = first / 1000
             elif what == protocol.CREDIT_READING:
                 spent = first + third if decision.allowed else first
                 credits.append(Reading(counter, spent, second / 1000))

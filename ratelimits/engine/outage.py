@@ -1,6 +1,7 @@
 """Limiting without Redis: each process keeps to its share of a limit, or of a quota's rest."""
 
 import functools
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -61,27 +62,34 @@ def _family(quota: Counted) -> tuple[str, str, int]:
     return subject, counter.group, counter.family
 
 
+def _terms(quota: Counter) -> tuple[object, ...]:
+    return quota.rate, quota.overage, quota.calendar
+
+
 class Recorded(NamedTuple):
     """Times are Unix milliseconds."""
 
     charges: Sequence[Sequence[int]] = ()  # that count now, as in Restore
     begins: float = 0  # earlier use no longer counts
     ends: int = 0  # of a fixed window
-    withheld: int = 0  # units, from one that is short
+    share: float = 0  # of the amount, that a short one withholds
 
     @property
-    def used(self) -> int:
-        return self.withheld + sum(units for _, units in self.charges)
+    def spent(self) -> int:
+        return sum(units for _, units in self.charges)
 
-    def scaled_to(self, total: int) -> Restore:
-        """That many units, spread over time as these are. The oldest round down."""
-        charges, used = self.charges, self.used
-        if not used:
-            return Restore([(clock.now() * 1000, total)], self.ends)
-        sums = accumulate((units for _, units in charges), initial=self.withheld)
-        scaled = [units * total // used for units in sums]
-        each = zip(charges, pairwise(scaled), strict=True)
-        return Restore([(at, end - start) for (at, _), (start, end) in each], self.ends, scaled[0])
+    def used_of(self, amount: int) -> int:
+        """With what is withheld."""
+        return math.ceil(amount * self.share) + self.spent
+
+    def scaled(self, amount: int, used: int) -> Restore:
+        """For another amount, of which so much is used. The units are spread as these are."""
+        charges = self.charges if self.spent else [(1, 1)]  # or else as early as can be
+        total, sums = max(used - math.ceil(amount * self.share), 0), [0]
+        sums += accumulate(units for _, units in charges)
+        parts = pairwise(units * total // sums[-1] for units in sums)
+        spread = [(at, end - start) for (at, _), (start, end) in zip(charges, parts, strict=True)]
+        return Restore(spread, self.ends, self.share)
 
 
 class Record:
@@ -147,8 +155,7 @@ class Shares:
     def _is_open(self, counter: Counter, subject: str) -> bool:
         family = _family((counter, subject))
         known, _ = self._open.get(family, {}).get(counter.id, (None, ""))
-        same = known is not None and (known.rate, known.overage) == (counter.rate, counter.overage)
-        return same and family in self._fresh
+        return known is not None and _terms(known) == _terms(counter) and family in self._fresh
 
     def open(self, quotas: Sequence[Counted], processes: int | None) -> None:
         """It may block. `processes` is None if Redis has never said."""
@@ -163,7 +170,8 @@ class Shares:
                 family = _family((counter, subject))
                 families.setdefault(family, {})[counter.id] = counter, subject
                 if not self._is_open(counter, subject):
-                    used = max(recorded.used, self._answered(counter, subject, recorded.begins))
+                    answered = self._answered(counter, subject, recorded.begins)
+                    used = max(recorded.used_of(counter.rate.capacity), answered)
                     left = -((used - counter.rate.capacity) // processes)
                     # One that replaces a quota of this outage takes over what that served here.
                     afresh = family not in self._open
@@ -200,9 +208,9 @@ class Shares:
             self._read_at = now
             quotas = [quota for family in list(self._open.values()) for quota in family.values()]
             for (counter, subject), recorded in zip(quotas, self.record.read(quotas), strict=True):
-                if recorded.used and counter.overage is not None:
+                if recorded.spent and counter.overage is not None:
                     others = counter.overage * (processes - 1) // processes
-                    left = counter.rate.capacity + others - recorded.used
+                    left = counter.rate.capacity + others - recorded.used_of(counter.rate.capacity)
                     self._leave((counter, subject), recorded, processes, left)
 
     def _leave(
@@ -216,7 +224,8 @@ class Shares:
         keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
         if not afresh:  # a charge takes over from the quotas that it replaces; a restore does not
             self._local.script(SCRIPT, keys, spec, Call(CHARGE, 0).pack())
-        held = recorded.scaled_to(max(mine.counters[0].rate.capacity - left, 0))
+        capacity = mine.counters[0].rate.capacity
+        held = recorded.scaled(capacity, capacity - left)
         self._local.script(SCRIPT, keys, spec, held._replace(afresh=afresh).pack())
 
 

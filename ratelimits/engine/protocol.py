@@ -45,11 +45,11 @@ class Restore(NamedTuple):
     # When and how many units, oldest first. A bucket has one: its level at its last charge.
     charges: Sequence[Sequence[float]] = ()
     ends: int = 0  # of a fixed window; 0 for the one that it is in
-    withheld: int = 0  # units, from a fixed window that is short
+    share: float = 0  # of the amount, that a fixed window withholds because it is short
     afresh: bool = False  # forget what it holds first
 
     def pack(self, at: float | None = None) -> bytes:
-        head = Call(RESTORE, 0).pack(at) + RESTORING.pack(self.afresh, self.ends, self.withheld)
+        head = Call(RESTORE, 0).pack(at) + RESTORING.pack(self.afresh, self.ends, self.share)
         return head + b"".join(starmap(SPENT.pack, self.charges))
 
 
@@ -73,7 +73,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<Bdd")  # after the CALL of a Restore: afresh, ends, withheld
+RESTORING = struct.Struct("<Bdd")  # after the CALL of a Restore: afresh, ends, share
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY
@@ -102,6 +102,7 @@ READING = 0  # used, reset, units withheld from a short window
 SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units
+FREES = 4  # of a sliding counter that is spent or refuses: the time until its oldest units free
 
 _BLANK_SIZE = 84  # enough for any algorithm to read
 _NUMBERS = {

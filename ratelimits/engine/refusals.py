@@ -1,6 +1,5 @@
 """Refusals remembered in-process, so that a flood costs Redis almost nothing."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.rates import BUCKETS, Algorithm, Rate
+from ratelimits.engine.rates import BUCKETS, Rate
 
 REMEMBERED_FOR = 1.0
 MAX_SUBJECTS = 20_000
@@ -37,7 +36,7 @@ class Refusals:
         if decision.allowed and counter.overage != 0:
             return
         if decision.allowed:  # only for use in an outage
-            wait = min(decision.reset_after, _until_a_unit_frees(counter.rate))
+            wait = min(decision.reset_after, _until_a_unit_frees(counter.rate, decision))
             decision, trusted = replace(decision, allowed=False, retry_after=wait), now
         subject = subjects[budget.first]
         if len(self.known) >= MAX_SUBJECTS and subject not in self.known:
@@ -60,7 +59,7 @@ class Refusals:
         for (_, whose, asked), (when, _, decision) in list(mine.items()):
             counter = decision.counter
             if counter and counter.meter == COST and cost < asked and decision.retry_after:
-                wait = min(decision.retry_after, _until_a_unit_frees(counter.rate))
+                wait = min(decision.retry_after, _until_a_unit_frees(counter.rate, decision))
                 decision = replace(decision, retry_after=wait)
             if (
                 counter is not None
@@ -89,11 +88,10 @@ class Refusals:
             self.known.pop(subject, None)
 
 
-def _until_a_unit_frees(rate: Rate) -> float:
-    """Seconds. No answer says when a sliding limit's will, so that is taken to be its next slice."""
-    if rate.algorithm is Algorithm.FIXED_WINDOW:
-        return math.inf
-    return rate.period / ((rate.amount or 1) if rate.algorithm in BUCKETS else 60)
+def _until_a_unit_frees(rate: Rate, decision: Decision) -> float:
+    if rate.algorithm in BUCKETS:
+        return rate.period / (rate.amount or 1)
+    return decision.frees_after or decision.reset_after
 
 
 def _aged(refusal: Decision, age: float) -> Decision | None:

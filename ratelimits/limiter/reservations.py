@@ -99,7 +99,8 @@ class Reservation:
         (budget, subjects), paid = holder.budget(), self.decision
         with schemas.inside(self._metering.payer.schema):
             if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
-                kept = budget.quotas.only(lambda c: is_recorded(subjects[c.per]))
+                short = {c.id for c, _ in self._metering.payer.counted if not c.is_quota}
+                kept = budget.only(lambda c: c.id not in short and is_recorded(subjects[c.per]))
                 rest = budget.only(lambda counter: counter not in kept.counters)
                 await store().refund(aio, rest, subjects, units, paid)
                 budget, paid = kept, Decision(True, at=paid.at)

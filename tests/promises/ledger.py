@@ -101,6 +101,7 @@ class Ledger:
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._uncharged = set()  # the heirs of longer limits that have had no charge yet
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
+        self._before_outage = set()  # a short one may come back with a count that missed it
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
     def add(self, now, meter, units, held=False):
@@ -109,6 +110,7 @@ class Ledger:
         in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
         known_to = limits | replaced if in_sql or self.redis_up else limits
         self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
+        charge.dated = self.redis_up
         self._uncharged -= limits
         self._unposted = {x: at for x, at in self._unposted.items() if x.meter != meter}
         for limit in limits | replaced:
@@ -156,16 +158,20 @@ class Ledger:
     def set_limits(self, now, amounts):
         """A new limit takes over what the limits that it replaces, or shorter ones, still count."""
         self._let_buckets_drain(now)
+        self.note_amounts(amounts)
         gone, new = self.amounts.keys() - amounts.keys(), amounts.keys() - self.amounts.keys()
         for charge in self.charges:
             charge.known_to -= {limit for limit in new if self._replaced.get(limit, 0) <= now}
         for old in list(self.amounts):
             counted = self._counted(old, now)
             heirs = {x for x in new if x.meter == old.meter}
-            heirs = {x for x in heirs if old in gone or old.seconds < x.seconds}
+            stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
+            heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
             for heir in heirs:
-                for charge in _handed_over(counted, old, heir, amounts[heir]):
+                has_own_count = not heir.is_quota and heir in self._before_outage
+                offered = [charge for charge in counted if charge.dated or not has_own_count]
+                for charge in _handed_over(offered, old, heir, min(self._ever[heir])):
                     if old.is_quota and old not in charge.only_in_redis:
                         charge.only_in_redis.discard(heir)
                     elif heir not in charge.known_to:
@@ -188,10 +194,14 @@ class Ledger:
                     charge.latest = min(now, charge.latest + self._blur(limit))
             if self._since_new_calendar(now) < 2 * limit.seconds + 2 * DAY:
                 self._doubt(limit, now)
-        for limit, amount in amounts.items():
-            self._ever.setdefault(limit, set()).add(amount)
+        for limit in amounts:
             self._replaced.pop(limit, None)
         self.amounts = amounts
+
+    def note_amounts(self, amounts):
+        """A background job may open a new limit before any call does."""
+        for limit, amount in amounts.items():
+            self._ever.setdefault(limit, set()).add(amount)
 
     def _let_buckets_drain(self, now):
         """Without Redis, a bucket is replaced only by a charge to its meter, and drains on."""
@@ -236,7 +246,7 @@ class Ledger:
 
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
-        self.redis_up = redis_up
+        self.redis_up, self._before_outage = redis_up, set(self._ever)
         self._let_buckets_drain(now)
         logs = [
             x for x, ends in self._replaced.items() if x.algorithm == "sliding_log" and ends > now
@@ -250,6 +260,8 @@ class Ledger:
             charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
             charge.known_to -= charge.only_in_redis
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
+        for limit in self.amounts:  # SQL has each quota under one algorithm
+            self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}
 
     def _window(self, limit, now):
         last = self._windows.get(limit, Window(0, 0))

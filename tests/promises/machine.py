@@ -45,7 +45,7 @@ class Promises(RuleBasedStateMachine):
         super().__init__()
         self.redis, self.site, self.ledger = redis, None, Ledger()
         self.override = self.next_plan = self.access_rule = self.frozen_at = None
-        self.scoped = self.quotas_lost = self.only_in_redis = False
+        self.scoped = self.quotas_lost = False
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
     def teardown(self):
@@ -80,6 +80,7 @@ class Promises(RuleBasedStateMachine):
         self.secret = keyed_client(self.account).secret
         self.endpoint = models.Endpoint.objects.create(match="/api/*")
         models.Endpoint.objects.create(match="/draw/", meters="images")
+        periodic.run()
         self.site.wait(1)
         self._limits()
 
@@ -286,6 +287,7 @@ class Promises(RuleBasedStateMachine):
     def _wait(self, seconds):
         """History is kept for 400 days, and usage waits for SQL for three."""
         longest = 1 if self.now > self.began + 300 * DAY else math.inf if self.site.sql_up else HOUR
+        self.ledger.note_amounts(self._in_force())
         self.site.wait(min(seconds, longest))
 
     # Edits
@@ -374,11 +376,20 @@ class Promises(RuleBasedStateMachine):
         """Quotas come back from SQL. With that down too, they wait for it."""
         troubled = redis_lost or self.quotas_lost or not self.site.redis_up
         self.quotas_lost = troubled and not self.site.sql_up
+        self.ledger.note_amounts(self._in_force())
         self.site.wait(RECOVERY)
         if redis_lost:
+            self._learn_of_algorithms()
             self.ledger.lose_redis(self.now, self.site.redis_up)
 
-    @precondition(lambda self: self.site.redis_up and not self.only_in_redis)
+    def _learn_of_algorithms(self):
+        """SQL may already keep a quota under its new one."""
+        in_force = self._in_force()
+        for old in self.ledger.amounts.keys() - in_force.keys():
+            if old.is_quota and any(new[:2] == old[:2] for new in in_force):
+                self._limits(old.meter)
+
+    @precondition(lambda self: self.site.redis_up)
     @rule(comes_back=one_of(["as it was", "from an old dump"]))
     def stop_redis(self, comes_back):
         if comes_back == "as it was":
@@ -386,7 +397,7 @@ class Promises(RuleBasedStateMachine):
         self.site.stop_redis()
         self._recover(redis_lost=True)
 
-    @precondition(lambda self: self.site.sql_up and self.site.redis_up and not self.only_in_redis)
+    @precondition(lambda self: self.site.sql_up and self.site.redis_up)
     @rule(during=one_of([*ADAPTERS, "charge", "reserve", "settle"]), size=units)
     def freeze_redis(self, during, size):
         """One command times out, and Redis runs it when it is started again."""
@@ -411,7 +422,7 @@ class Promises(RuleBasedStateMachine):
         self.site.start_redis()
         self._recover(redis_lost=True)
 
-    @precondition(lambda self: self.site.redis_up and not self.only_in_redis)
+    @precondition(lambda self: self.site.redis_up)
     @rule()
     def empty_redis(self):
         self.redis.client.flushall()
@@ -423,21 +434,18 @@ class Promises(RuleBasedStateMachine):
         self.site.sql_up = not self.site.sql_up
         self._recover()
 
-    @precondition(lambda self: self.site.sql_up or (self.site.redis_up and not self.quotas_lost))
     @rule()
     def restart(self):
-        """A process that stops must have somewhere to leave its usage."""
         self.site.restart()
-        self.only_in_redis |= not self.site.sql_up
         if not self.site.redis_up:
             self.ledger.lose_redis(self.now, self.site.redis_up)
 
     @with_sql
     @rule(times=one_of([1, 2]))
     def periodic_run(self, times):
+        self.ledger.note_amounts(self._in_force())
         for _ in range(times):
             periodic.run()
-        self.only_in_redis = False
         statements = [self.account.statement(moment(self.began))]
         while statements[-1].ends_at.timestamp() <= self.now:
             statements.append(self.account.statement(statements[-1].ends_at))

@@ -49,7 +49,7 @@ def _of_quotas(now: datetime) -> Iterator[Reached]:
     overage_at = {(subject, meter): start.timestamp() for subject, meter, start in latest}
     for row in rows:
         ledger = Ledger.of(row)
-        quota, amount = ledger.counter, row.amount - round(row.amount * ledger.withheld)
+        quota, amount = ledger.counter, row.amount - ledger.withheld_of(row.amount)
         used = row.used if ledger.is_fixed else ledger.used(now.timestamp() * 1000)
         since = overage_at.get((row.subject, quota.meter), -QUARTER_HOUR) + QUARTER_HOUR
         passed = {

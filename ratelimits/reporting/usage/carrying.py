@@ -3,7 +3,6 @@
 A month takes over a day's use when it is first charged. With no call that day, this charges it.
 """
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -104,11 +103,19 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
             row = places.get(place(counter, subject))
             if (at := _opens_at(counter, row, changed_at[owners[subject]], now)) is None:
                 continue
-            with contextlib.suppress(Unavailable):  # Redis may know of calls that SQL does not yet
-                store().amend(Budget.alone(counter), subject, CHARGE, 0, 0)
+            missed = not _open_in_redis(counter, subject)
             plan = limits.plan.slug if limits.plan else ""
             spent = spent_of(counter, quotas, plan, limits.label(counter))
-            yield spent._replace(subjects=[subject], units=[0], first=at)
+            yield spent._replace(subjects=[subject], units=[0], first=at, owed=missed)
+
+
+def _open_in_redis(quota: Counter, subject: str) -> bool:
+    """It may know of calls that SQL does not yet. False if it is down."""
+    try:
+        store().amend(Budget.alone(quota), subject, CHARGE, 0, 0)
+    except Unavailable:
+        return False
+    return True
 
 
 def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime, now: datetime) -> int | None:

@@ -52,7 +52,8 @@ def test_any_calls_to_any_budgets(redis_server, clock):
             call = Call(mode, cost, repeats, since, rng.randint(1, 3)).pack(now)
             if mode == RESTORE:
                 charges = sorted((time, cost) for time in times[-3:])
-                call = Restore(charges, int(since), rng.randint(0, 3), rng.random() < 0.3).pack(now)
+                share, afresh = rng.choice([0, 0.4]), rng.random() < 0.3
+                call = Restore(charges, int(since), share, afresh).pack(now)
             keys, spec = budget.keys("", (str(seed),)), budget.spec(now)
             there = budget.read(script(keys, [spec, call]), mode)
             assert budget.read(local.script(SCRIPT, keys, spec, call), mode) == there, seed

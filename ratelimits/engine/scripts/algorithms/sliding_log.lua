@@ -29,14 +29,14 @@ local function total_until(set, cutoff)
   return total
 end
 
-local function count(stored, at, now, units, room, max_wait, _, period, row)
+local function count(stored, at, now, units, room, max_wait, amount, period, row)
   local size, expiry, held, gone = struct.unpack(RECORD, stored, at)
   local fresh, set, grace = expiry <= now, sorted_set(row)
   if fresh then held, gone = 0, 0 end
   local total, expired = gone + held, not fresh and total_until(set, now - period)
   gone = expired or gone
 
-  local used, wait, writes = total - gone, 0, nil
+  local used, kept_from, wait, writes = total - gone, gone + 1, 0, nil
   if used > room then
     local last = redis.call('ZRANGEBYSCORE', set, total - room, '+inf', 'LIMIT', 0, 1)[1]
     wait = (last and last + period or expiry) - now
@@ -54,7 +54,12 @@ local function count(stored, at, now, units, room, max_wait, _, period, row)
   end
   local reset = total > gone and expiry - now or 0
   local record = pack(expiry, total - gone, gone)
-  return used, wait, reset, record, expiry, size, writes and {writes = writes}
+  local more = writes and {writes = writes}
+  if wait > 0 or total - gone >= amount then
+    local first = used > 0 and redis.call('ZRANGEBYSCORE', set, kept_from, '+inf', 'LIMIT', 0, 1)[1]
+    more = {writes = writes, frees = (first and first + period or expiry) - now}
+  end
+  return used, wait, reset, record, expiry, size, more
 end
 
 if only_count then return count end

@@ -51,7 +51,8 @@ local function count(stored, at, now, units, room, max_wait, amount, period, _, 
       record = algorithm(SLIDING_WINDOW).thin(record, period)
     end
   end
-  return used, wait, total > 0 and expiry - now or 0, record, expiry, size
+  local more = (wait > 0 or total >= amount) and {frees = (total > open and oldest or expiry) - now}
+  return used, wait, total > 0 and expiry - now or 0, record, expiry, size, more
 end
 
 if only_count then return count end

@@ -25,12 +25,11 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
   if call.mode == RESTORE then
     record = use('restore')(record, counter, now)
   elseif call.mode ~= RESET then
-    local amend = moves and use('moves').follow(operations.amend, moves) or operations.amend
-    record = amend(record, counter, now, units, call.since)
+    record = use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
   end
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)
-  if call.mode == RESET then amended, expiry = BLANK, 0 end
+  if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end
 

@@ -11,11 +11,16 @@ local function operations_of(entry)
   return algorithm(kind == SLIDING_LOG and entry.retired > 0 and SLIDING_WINDOW or kind)
 end
 
+local function as_window(log)
+  return {kind = SLIDING_WINDOW, period = log.period, amount = FOREVER}
+end
+
 -- Its charges, each made between `from` and `to`, and the time until which it counts any.
 local function history_of(entry)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
     charge.early, charge.from, charge.to = charge.from, charge.from or earliest, charge.time
+    charge.whole = charge.units
   end
   return history, ends
 end
@@ -71,13 +76,13 @@ end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
 -- replaces, since any one of them may be too new to have seen everything. A longer limit that stays
--- in force goes on limiting by itself.
-local function sources(new, entries, now)
+-- in force, by any algorithm, goes on limiting by itself.
+local function sources(new, entries, in_force, now)
   local found = {}
   for _, entry in ipairs(entries) do
     local same_id = entry.id == new.id
     local current = entry.retired == 0 or entry.retired > now
-    local replaced = not entry.counter and (new.counter.whole or same_id)
+    local replaced = not entry.counter and (same_id or new.counter.whole and not in_force[entry.id])
     if current and (entry.family == new.family or same_id) then
       if replaced or entry.period < new.period then found[#found + 1] = entry end
     end
@@ -87,7 +92,7 @@ end
 
 -- Also returns its moves. One that is being `restored` takes nothing from another period, since SQL
 -- has allowed for that.
-function carry.first_record(new, entries, now, restored)
+function carry.first_record(new, entries, in_force, now, restored)
   local counter, best, best_history, most, longest = new.counter, nil, nil, 0, FOREVER
   for _, entry in ipairs(entries) do
     if entry.name == new.name - new.name % KINDS then
@@ -95,7 +100,7 @@ function carry.first_record(new, entries, now, restored)
       return use('messagepack').record(entry.record, counter, now, replay)
     end
   end
-  for _, source in ipairs(sources(new, entries, now)) do
+  for _, source in ipairs(sources(new, entries, in_force, now)) do
     local history = history_of(source)
     if source.period > new.period then history = shortened(history, counter) end
     local units, lasts = used(replay(history, counter, now), counter, now)
@@ -113,7 +118,7 @@ end
 function carry.fuller(quota, other, now)
   local counter, history = quota.counter, history_of(other)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
-  local trial = counter.kind == SLIDING_LOG and {kind = SLIDING_WINDOW, period = quota.period} or counter
+  local trial = counter.kind == SLIDING_LOG and as_window(quota) or counter
   local holds_less = used(quota.record, counter, now) < used(replay(history, trial, now), trial, now)
   if not holds_less then return quota.record, quota.moves end
   return take_over(other, history, counter, now)
@@ -129,8 +134,7 @@ function carry.retire(entry, now)
   local history, ends = history_of(entry)
   if ends <= now then return nil end
   if entry.name % KINDS == SLIDING_LOG then
-    local window = {kind = SLIDING_WINDOW, period = entry.period}
-    entry.record, entry.moves = take_over(entry, history, window, now)
+    entry.record, entry.moves = take_over(entry, history, as_window(entry), now)
   end
   entry.retired = math.min(ends + -ends % 1000, LATEST)
   return entry
@@ -138,8 +142,9 @@ end
 
 function carry.charge(entry, now, units, since)
   local when = (units < 0 or entry.name % KINDS == FIXED_WINDOW) and since or 0
-  local amend = use('moves').follow(operations_of(entry).amend, entry.moves)
-  entry.record = amend(entry.record, {period = entry.period}, now, units, when)
+  local amend, counter = operations_of(entry).amend, {period = entry.period}
+  entry.record, entry.moves =
+    use('moves').amend(amend, entry.moves, entry.record, counter, now, units, when)
 end
 
 return carry

@@ -1,16 +1,18 @@
 -- Where a takeover put each charge, so that a refund finds it.
 --
 -- A record keeps times coarsely, so its heir has a charge at another time than the caller knows,
--- and perhaps only a part of it. A move says that the charges made between `from` and `to` are at
--- `placed`, and how many `units` of them. A bucket had lost `drains` units of them in each
--- millisecond until `left_at`. Moves are stored as a record beside the heir's.
+-- and perhaps only a part of it. Moves are stored as a record beside the heir's: the time of the
+-- takeover, and then these fields for each, oldest first.
 --
--- Record: the time of the takeover, and then the moves, oldest first.
+--   from, to         when its charges were made
+--   placed, units    where the heir has them, and how many
+--   whole            how many there were, before the heir left off what would put it in debt
+--   drains, left_at  how many a bucket had been losing in each millisecond, and until when
 
 local HEAD = '<HI6I6'
 local HEAD_SIZE = 14
-local MOVE = '<I6I6I6ddI6'
-local MOVE_SIZE = 40
+local MOVE = '<I6I6I6dddI6'
+local MOVE_SIZE = 48
 local MOST = 120
 
 local moves = {}
@@ -18,49 +20,68 @@ local moves = {}
 local function read(record)
   local found = {}
   for at = HEAD_SIZE + 1, #(record or ''), MOVE_SIZE do
-    local from, to, placed, units, drains, left_at = struct.unpack(MOVE, record, at)
-    found[#found + 1] =
-      {from = from, to = to, placed = placed, units = units, drains = drains, left_at = left_at}
+    local move = {}
+    move.from, move.to, move.placed, move.units, move.whole, move.drains, move.left_at =
+      struct.unpack(MOVE, record, at)
+    found[#found + 1] = move
   end
   return found
 end
 
--- The record for an heir that has taken these charges, each with the fields of a move, from a
--- source that had the record `earlier`.
-function moves.record(charges, earlier, now, expiry)
-  local packed = {}
-  local function add(move, placed, units)
-    local from, drains, left_at = math.max(move.from, 0), move.drains or 0, move.left_at or 0
-    table.insert(packed, struct.pack(MOVE, from, move.to, placed, units, drains, left_at))
+local function pack(list, expiry, taken_at)
+  local packed = ''
+  for i = math.max(#list - MOST + 1, 1), #list do
+    local move = list[i]
+    packed = packed .. struct.pack(
+      MOVE, math.max(move.from, 0), move.to, move.placed, move.units, move.whole, move.drains or 0,
+      move.left_at or 0)
   end
+  return struct.pack(HEAD, HEAD_SIZE + #packed, expiry, taken_at) .. packed
+end
+
+-- For an heir that has taken these charges, each with the fields of a move, from a source whose
+-- own moves were `earlier`.
+function moves.record(charges, earlier, now, expiry)
+  local list = {}
   for _, move in ipairs(read(earlier)) do
     for _, charge in ipairs(charges) do
       if charge.from <= move.placed and move.placed <= charge.to then
-        add(move, charge.placed, math.min(move.units, charge.units))
+        move.placed, move.units = charge.placed, math.min(move.units, charge.units)
+        list[#list + 1] = move
         break
       end
     end
   end
-  for _, charge in ipairs(charges) do add(charge, charge.placed, charge.units) end
-  local kept = table.concat(packed, '', math.max(#packed - MOST + 1, 1))
-  return struct.pack(HEAD, HEAD_SIZE + #kept, expiry, now) .. kept
+  for _, charge in ipairs(charges) do list[#list + 1] = charge end
+  return pack(list, expiry, now)
 end
 
--- Wraps an algorithm's `amend`, for the heir whose moves are in `record`.
-function moves.follow(amend, record)
-  return function(heir, counter, now, units, when)
-    for _, move in ipairs(units < 0 and read(record) or {}) do
-      if move.from <= when and when <= move.to then
-        local drained = math.floor(math.max(move.left_at - when, 0) * move.drains)
-        local part = math.max(math.min(units + drained, 0), -move.units)
-        heir, units = amend(heir, counter, now, part, move.placed), units - part
-        -- One from the instant of the takeover may have come after it.
-        if units == 0 or when < select(3, struct.unpack(HEAD, record)) then return heir end
-        break
-      end
+-- For a refund of units that were charged at `when`. Returns each amendment that the heir needs, as
+-- {units, when}, and its moves afterwards.
+function moves.refund(record, units, when)
+  local list, _, expiry, taken_at = read(record), struct.unpack(HEAD, record)
+  for _, move in ipairs(list) do
+    if move.from <= when and when <= move.to then
+      local drained = math.floor(math.max(move.left_at - when, 0) * move.drains)
+      local found, held = math.min(math.max(units - drained, 0), move.whole), move.units
+      move.whole = move.whole - found
+      move.units = math.min(held, move.whole)
+      -- A charge from the instant of the takeover may have come after it.
+      local later = when >= taken_at and units > found and {found - units, when} or nil
+      return {{move.units - held, move.placed}, later}, pack(list, expiry, taken_at)
     end
-    return amend(heir, counter, now, units, when)
   end
+  return {{-units, when}}, record
+end
+
+-- As an algorithm's `amend`, for a record that may have moves. Also returns the moves afterwards.
+function moves.amend(amend, record, heir, counter, now, units, when)
+  local steps = {{units, when}}
+  if record and units < 0 then steps, record = moves.refund(record, -units, when) end
+  for _, step in ipairs(steps) do
+    heir = amend(heir, counter, now, step[1], step[2])
+  end
+  return heir, record
 end
 
 return moves

@@ -68,7 +68,7 @@ end
 return function(key, shape, first_row, last_row, stored, now)
   local call = read_call()
   local found, old_expiry, old_shape = parse(stored)
-  local by_name, by_id, own, whole, family_of, charged, prepaid = {}, {}, {}, {}, {}, {}, {}
+  local by_name, by_id, own, whole, by_row, charged, prepaid = {}, {}, {}, {}, {}, {}, {}
   for _, entry in ipairs(found) do by_name[entry.name] = entry end
 
   local edited = false
@@ -83,7 +83,7 @@ return function(key, shape, first_row, last_row, stored, now)
       edited, entry = true, wanted
     end
     own[#own + 1], by_id[entry.id], entry.counter = entry, entry, counter
-    whole[entry.family], family_of[row] = counter.whole, entry.family
+    whole[entry.family], by_row[row] = counter.whole, entry
   end
   for _, entry in ipairs(found) do  -- the same quota, by another algorithm
     local quota = not entry.counter and entry.retired == 0 and entry.period >= DAY and by_id[entry.id]
@@ -94,7 +94,8 @@ return function(key, shape, first_row, last_row, stored, now)
   local rewrite = {moves = {}}
   for _, entry in ipairs(own) do
     if not entry.record then
-      entry.record, entry.moves = use('carry').first_record(entry, found, now, call.mode == RESTORE)
+      entry.record, entry.moves =
+        use('carry').first_record(entry, found, by_id, now, call.mode == RESTORE)
     end
     if call.afresh then entry.moves = nil end
     by_name[entry.name], rewrite.moves[entry.counter.row] = entry, entry.moves
@@ -122,7 +123,11 @@ return function(key, shape, first_row, last_row, stored, now)
   end
 
   function rewrite.charged(row, units, from_credits)
-    local family = family_of[row]
+    local entry = by_row[row]
+    local family = entry.family
+    if entry.moves and units < 0 then
+      entry.moves = select(2, use('moves').refund(entry.moves, -units, call.since))
+    end
     if call.mode < RESTORE and whole[family] then
       charged[family], prepaid[family] = units, (prepaid[family] or 0) + from_credits
     end
@@ -133,6 +138,11 @@ return function(key, shape, first_row, last_row, stored, now)
       local units = entry.retired > 0 and charged[entry.family] or 0
       if units ~= 0 and entry.period >= DAY then units = units - prepaid[entry.family] end
       if units ~= 0 then use('carry').charge(entry, now, units, call.since) end
+    end
+    -- A restore that had nothing to put back leaves no record, which would stop a later takeover.
+    if call.mode == RESTORE and #own == 1 and own[1].record == BLANK then
+      table.remove(entries, 1)
+      edited, shape = true, 0
     end
     -- A charge to one meter leaves the records in the order that requests read them.
     local same = call.mode >= CHARGE and not edited and #entries == #found

@@ -50,12 +50,12 @@ return function(record, counter, now)
   end
 
   local function raise_fixed(used, reset, has_withheld)
-    local _, ends, withheld = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
+    local _, ends, share = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
     if ends == 0 then ends = now + reset end
-    local total, forgot = 0, withheld > 0 and counter.amount > 0 and not has_withheld
+    local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
     if ends <= now or (total <= used and not forgot) then return end
-    add(0, 0, ends, forgot and (withheld - 0.5) / counter.amount)  -- `count` rounds it up
+    add(0, 0, ends, forgot and share)
     total = 0
     for _, charge in ipairs(charges) do
       total = total + charge.units

@@ -60,7 +60,7 @@ class Ledger:
     begins: int = 0  # earlier use belongs to another window, or was reset
     # For each slice of the period, oldest first: when its first unit was spent, and its units.
     entries: list[list[int]] = field(default_factory=list)
-    withheld: float = 0  # the share of the amount that a short window lacks, as Redis has said
+    share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
     overage: int = 0  # of a fixed window's units, those that were billed as that
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
@@ -76,7 +76,7 @@ class Ledger:
         return cls(counter, ends, 0, [[ends - round(periods * rate.period * 1000), row.used]])
 
     def dump(self) -> str:
-        kept = [self.begins, self.entries, self.withheld, self.latest, self.overage]
+        kept = [self.begins, self.entries, self.share, self.latest, self.overage]
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -110,16 +110,19 @@ class Ledger:
 
     def to_restore(self) -> Restore:
         if self.is_fixed:
-            return Restore(self.entries, self.ends, round(self.counter.rate.amount * self.withheld))
+            return Restore(self.entries, self.ends, self.share)
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
             return Restore([(last, self._level(self.entries, last))])
         return Restore(self.entries)
 
+    def withheld_of(self, amount: int) -> int:
+        return math.ceil(amount * self.share)
+
     def left(self, now: float) -> int:
         """Negative once it is past its amount."""
         capacity = self.counter.rate.capacity
-        return capacity - round(capacity * self.withheld) - self.used(now)
+        return capacity - self.withheld_of(capacity) - self.used(now)
 
     def bill(self, at: int, units: int) -> int:
         """How many of the newest units, which were past the amount, are overage.
@@ -155,7 +158,7 @@ class Ledger:
     def _end_window(self, at: int, used: int) -> None:
         amount = self.counter.rate.capacity
         if self.begins < at:
-            taken = min(used + round(amount * self.withheld), amount)
+            taken = min(used + self.withheld_of(amount), amount)
             self.ended.append(Window(self.begins, at, amount, taken))
 
     def add(self, counter: Counter, at: int, units: int) -> None:
@@ -209,10 +212,8 @@ class Ledger:
             starts, ends = window_at(self.counter, at)
             # The part of it that a window on another calendar has covered.
             covered = max(self.ends - starts, 0) if self.entries and starts else 0
-            amount = self.counter.rate.amount or 1
             self.begins, self.entries, self.overage = max(self.begins, self.ends, starts), [], 0
-            self.ends = ends
-            self.withheld = math.ceil(amount * (covered / (ends - starts))) / amount
+            self.ends, self.share = ends, covered / (ends - starts)
         self.entries = self._by_day([*self.entries, [at, units]])
 
     def _by_day(self, entries: Iterable[list[int]]) -> list[list[int]]:

@@ -23,7 +23,8 @@ def as_charges(holds: Iterable[Hold]) -> list[Spent]:
     charges = []
     for hold in holds:
         counter, beside = json.loads(hold.quota)
-        charges.append(Spent("", "", counter, [hold.subject], [hold.units], hold.at, beside))
+        charge = Spent("", "", counter, [hold.subject], [hold.units], hold.at, beside)
+        charges.append(charge._replace(held=True))
     return charges
 
 

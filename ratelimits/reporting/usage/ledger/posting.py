@@ -148,7 +148,8 @@ class Books:
         ledger = self.ledger(counter)
         is_new = at >= ledger.ends
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
-        counter = ledger.terms_for(counter, at)
+        # An estimate's own terms were posted when it was made, and perhaps others at that instant.
+        counter = ledger.terms_for(counter, at - 1 if spent.held and units else at)
         if at == ledger.latest:
             row.counter = spent.counter
         if at < ledger.begins:

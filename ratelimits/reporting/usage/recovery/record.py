@@ -91,8 +91,8 @@ def _recorded(books: posting.Books, counter: Counter, now: int) -> Recorded:
     begins = books.ledger(counter).begins
     books.post(spent_of(counter, ())._replace(first=now), 0)
     own = books.ledger(counter)
-    withheld = round(counter.rate.amount * own.withheld)
-    return Recorded(own.counting(now), begins, own.ends if own.is_fixed else 0, withheld)
+    window = (own.ends, own.share) if own.is_fixed else ()
+    return Recorded(own.counting(now), begins, *window)
 
 
 class _SQL:

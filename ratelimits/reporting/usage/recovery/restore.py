@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -16,7 +15,7 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE
-from ratelimits.engine.store import Store, store
+from ratelimits.engine.store import store
 from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import Spent, kin
@@ -121,16 +120,6 @@ def _places(using: str, charges: Iterable[Spent]) -> list[int]:
     return list(places)
 
 
-def leave_refunds(counting: Store) -> None:
-    """For a process that stops while Redis is down. Another takes them on when it is back."""
-    rows = [
-        Refund(counter=json.dumps(counter.dump()), subject=subject, at=at, units=-units)
-        for counter, subject, at, units in counting.debts.take()
-        if units < 0
-    ]
-    Refund.objects.bulk_create(rows, batch_size=200)
-
-
 def charge_owed() -> None:
     """Add what an outage served. Raises Unavailable.
 
@@ -221,8 +210,9 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool) -> None:
     if ledger.is_fixed or not row.spent:  # Redis knows where an edit has moved a window's end
         row.ends_at = moment(round(decision.at + reset_after * 1000) / 1000)
     amount = raised.counter.rate.amount  # a hold may have been made under another
-    if row.spent and shown.rate.amount < amount:
-        ledger.withheld = (amount - shown.rate.amount) / amount
+    withheld = amount - shown.rate.amount
+    if row.spent and withheld and withheld != ledger.withheld_of(amount):
+        ledger.share = (withheld - 0.5) / amount  # which rounds up to what Redis says
         row.spent = ledger.dump()
 
 
