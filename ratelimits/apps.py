@@ -12,7 +12,7 @@ class RateLimitsConfig(AppConfig):
 
     def ready(self) -> None:
         from ratelimits import asgi, checks, runtime  # noqa: F401 (importing registers the checks)
-        from ratelimits.engine.outage import Shares
+        from ratelimits.engine.outage.shares import Shares
         from ratelimits.engine.store import redis_failing
         from ratelimits.http.finish import is_not_a_refusal
         from ratelimits.models import routing

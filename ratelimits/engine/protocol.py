@@ -38,6 +38,10 @@ class Call(NamedTuple):
         mode, cost, times, since, token = self
         return CALL.pack(mode, round(at * 1000) if at else 0, cost, times, int(since), token)
 
+    def unleased(self) -> "Call":
+        """A lease needs all of its counters in one place that every process shares."""
+        return Call(HIT, self.cost) if self.mode == LEASE else self
+
 
 class Restore(NamedTuple):
     """Raise one counter until it holds these charges, and read it. A repeat changes nothing."""

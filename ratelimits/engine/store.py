@@ -5,7 +5,6 @@ import secrets
 import time
 from asyncio import CancelledError
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 from urllib.parse import quote
@@ -14,7 +13,7 @@ from django.dispatch import Signal
 
 from ratelimits import runtime, schemas
 from ratelimits.conf import conf
-from ratelimits.engine import clock, io
+from ratelimits.engine import clock, io, parts
 from ratelimits.engine.backends.local import Local
 from ratelimits.engine.backends.location import Location
 from ratelimits.engine.backends.server import (
@@ -27,7 +26,8 @@ from ratelimits.engine.backends.server import (
 )
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.outage import Debts, Shares, share
+from ratelimits.engine.outage.fallback import Fallback
+from ratelimits.engine.outage.shares import Shares
 from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call, Restore
 from ratelimits.engine.rates import DAY
 from ratelimits.engine.refusals import Refusals
@@ -48,8 +48,8 @@ class Store:
         self.server, self.prefix, self._host = server, prefix, host
         self.local = Local()
         self.refusals = Refusals()
-        self.shares = Shares(self.local, prefix)
-        self.debts = Debts()
+        self.fallback = Fallback(server, self.local, prefix, self.refusals)
+        self.shares, self.debts = self.fallback.shares, self.fallback.debts
         self._name = secrets.token_hex(6)
         self._decided = False
         self._may_have_lost = True  # Redis, while no process was watching or while it was down
@@ -59,8 +59,7 @@ class Store:
 
     @property
     def processes(self) -> int:
-        """How many were deciding lately; 1 if nothing has said."""
-        return (self.server and self.server.processes) or self.shares.processes or 1
+        return self.fallback.processes
 
     async def hit(
         self,
@@ -118,8 +117,9 @@ class Store:
             return not back.degraded
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, Call(CHARGE, 0, -1, 0, token))
-        self.debts.add(budget, subjects, cost, -times, paid.at, recorded=paid.owed)
-        self._locally(budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
+        self.fallback.refund(
+            budget, subjects, Call(CHARGE, cost, -times, paid.at, token), paid.owed
+        )
         return False
 
     async def run(
@@ -156,7 +156,7 @@ class Store:
             quotas = self.shares.unopened(budget, subjects)
             if quotas or not (server.processes or self.shares.processes):
                 await io.blocking(aio, self.shares.open, quotas, server.processes)
-            return self._fall_back(failure, budget, subjects, call, on_outage)
+            return self.fallback.decide(failure, budget, subjects, call, on_outage)
         except CancelledError as gone:
             await self._take_back(answer_to(gone), budget, subjects, call)
             raise
@@ -182,8 +182,8 @@ class Store:
         on_outage: str | None,
         at: float | None,
     ) -> Decision:
-        """On Cluster each subject has its own slot: one call each, refunded on a refusal."""
-        call = _unleased(call)
+        """One call for each subject, and all are refunded on a refusal."""
+        call = call.unleased()
         mode, cost, token = call.mode, call.cost, call.token
         made: list[Decision] = []
 
@@ -201,57 +201,9 @@ class Store:
             if mode in (HIT, HOLD):
                 await give_back()
             raise
-        if refused := [decision for decision in made if not decision]:
+        if not all(made):
             await give_back()
-            whole = max(refused, key=lambda d: d.retry_after or float("inf"))
-            whole.max_wait = min(decision.max_wait for decision in refused)
-        else:
-            whole = replace(min(made, key=lambda d: d.calls_left(cost)))
-            whole.parts = {part.first: d for part, d in zip(budget.parts, made, strict=True)}
-            whole.delay = max(decision.delay for decision in made)
-        whole.shadowed = [counter for decision in made for counter in decision.shadowed]
-        whole.readings = [r for decision in made for r in decision.readings if mode == PEEK]
-        answers = made if whole.allowed or mode == PEEK else refused
-        whole.splits = [split for decision in answers for split in decision.splits]
-        whole.credits = [credit for decision in answers for credit in decision.credits]
-        whole.degraded = any(decision.degraded for decision in made)
-        whole.owed = all(decision.owed for decision in made)
-        return whole
-
-    def _fall_back(
-        self,
-        failure: Unavailable,
-        budget: Budget,
-        subjects: Subjects,
-        call: Call,
-        on_outage: str | None,
-    ) -> Decision:
-        sent, call = call, _unleased(call)
-        asks, on_outage = call.mode in (HIT, HOLD), on_outage or conf().ON_OUTAGE
-        if asks and on_outage != "local":
-            allowed = on_outage == "allow" or all(c.shadow for c in budget.counters)
-            wait = None if allowed else 1.0
-            decision = Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
-        elif asks and (known := self.refusals.standing(budget, subjects, call.cost)) is not None:
-            decision, known.degraded = known, True
-        else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
-            decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
-        if asks and failure.maybe_ran and (sent.mode == LEASE or not decision.allowed):
-            self.debts.add_unanswered(budget, subjects, call.cost)
-        elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:
-            decision.owed = call.times > 0
-            if decision.owed:
-                self.debts.add(budget, subjects, call.cost, call.times, decision.at, recorded=True)
-            else:
-                self.debts.add_refund(budget, subjects, call)
-        return decision
-
-    def _locally(self, budget: Budget, subjects: Subjects, call: Call) -> Decision:
-        spec = share(budget, self.processes, call.cost).spec(clock.now())
-        reply = self.local.script(SCRIPT, budget.keys(self.prefix, subjects), spec, call.pack())
-        decision = budget.read(reply, call.mode)
-        decision.degraded = True
-        return decision
+        return parts.join(budget, call, made)
 
     def amend(
         self, budget: Budget, subject: str, mode: int, cost: int = 0, times: int = 1, since: int = 0
@@ -345,11 +297,6 @@ def _command(
 
 def _recorded(subjects: Subjects) -> list[str]:
     return [*filter(Shares.record.holds, subjects)]
-
-
-def _unleased(call: Call) -> Call:
-    """A lease needs all of its counters in one place that every process shares."""
-    return Call(HIT, call.cost) if call.mode == LEASE else call
 
 
 @runtime.part

@@ -12,7 +12,7 @@ from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.outage import Counted
+from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 from ratelimits.exceptions import as_exception

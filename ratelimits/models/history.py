@@ -221,7 +221,7 @@ class Refund(models.Model):
 
     counter = models.TextField()  # Counter.dump(), as JSON
     subject = models.TextField()
-    at = models.BigIntegerField()  # as in engine.outage.Debts
+    at = models.BigIntegerField()  # as in engine/outage/debts.py
     units = models.PositiveBigIntegerField()
 
     class Meta:

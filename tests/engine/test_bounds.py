@@ -1,8 +1,9 @@
 """What a process keeps has a ceiling, and what is stored has a fixed form."""
 
 from ratelimits import limiter
-from ratelimits.engine import outage, refusals
+from ratelimits.engine import refusals
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.outage.debts import Debts
 from ratelimits.engine.store import store
 from ratelimits.logins import bans
 from ratelimits.models import Ban, tokens
@@ -18,7 +19,7 @@ def test_remembered_refusals(monkeypatch):
 
 def test_debts_of_an_outage(monkeypatch):
     monkeypatch.setattr(outage, "MAX_DEBTS", 10)
-    debts, counter = outage.Debts(), Counter(limiter.Rate.parse("5/day"))
+    debts, counter = Debts(), Counter(limiter.Rate.parse("5/day"))
     for subject in [*range(50), 0]:
         debts.owe(counter, str(subject), 0, 1)
     assert [units for *_, units in debts.take()] == [2] + [1] * 9

@@ -375,10 +375,11 @@ class Promises(RuleBasedStateMachine):
     def _recover(self, redis_lost=False):
         """Quotas come back from SQL. With that down too, they wait for it."""
         troubled = redis_lost or self.quotas_lost or not self.site.redis_up
+        restored = self.quotas_lost and self.site.sql_up
         self.quotas_lost = troubled and not self.site.sql_up
         self.ledger.note_amounts(self._in_force())
         self.site.wait(RECOVERY)
-        if redis_lost:
+        if redis_lost or restored:
             self._learn_of_algorithms()
             self.ledger.lose_redis(self.now, self.site.redis_up)
 

@@ -100,8 +100,8 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
         quotas = _quotas_of(limits, subject)
         for counter in quotas:
-            row = places.get(place(counter, subject))
-            if (at := _opens_at(counter, row, changed_at[owners[subject]], now)) is None:
+            own = places.get(place(counter, subject))
+            if (at := _opens_at(counter, own, changed_at[owners[subject]], now)) is None:
                 continue
             missed = not _open_in_redis(counter, subject)
             plan = limits.plan.slug if limits.plan else ""

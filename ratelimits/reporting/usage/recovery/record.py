@@ -9,7 +9,7 @@ from ratelimits import runtime
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.outage import Counted, Record, Recorded
+from ratelimits.engine.outage.record import Counted, Record, Recorded
 from ratelimits.models import Quota, Run
 from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import Charge, Contents, Estimate, is_recorded, spent_of

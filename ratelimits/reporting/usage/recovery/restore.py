@@ -99,8 +99,8 @@ def doubt(using: str, charges: Collection[Spent]) -> None:
     for some in chunks(_places(using, charges)):
         Quota.objects.filter(digest__in=some).update(repair=Quota.Repair.REBUILD)
     # Or else the restore that was too early for one would never be the last.
-    for some in chunks([subject for each in charges if not each.told for subject in each.subjects]):
-        holds.of(using, some).update(placed=0)
+    for subjects in chunks([who for each in charges if not each.told for who in each.subjects]):
+        holds.of(using, subjects).update(placed=0)
 
 
 def note_lowered(using: str, charges: Collection[Spent]) -> None:

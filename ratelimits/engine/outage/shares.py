@@ -1,29 +1,26 @@
-"""Limiting without Redis: each process keeps to its share of a limit, or of a quota's rest."""
+"""Each process keeps to its share of a limit, or of what was left of a quota."""
 
 import functools
-import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.local import Local
 from ratelimits.engine.budget import Budget, Subjects
-from ratelimits.engine.counters import COST, REQUESTS, Counter
+from ratelimits.engine.counters import COST, Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE, Call, Restore
-from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
+from ratelimits.engine.outage.record import Counted, Record, Recorded
+from ratelimits.engine.protocol import CHARGE, Call
+from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.engine.scripts import SCRIPT
 
-MAX_DEBTS = 100_000
 MAX_ANSWERS = 20_000
 MAX_SHARES = 50_000
 _REREAD_EVERY = 1.0
 _OVER_AFTER = 10.0  # seconds of Redis working; a shorter spell is part of the same outage
-QUARTER_HOUR = 900  # every calendar window, in any time zone, starts on one
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,9 +51,6 @@ def share(budget: Budget, processes: int, cost: int) -> Budget:
     return Budget(map(shrink, budget.counters))
 
 
-Counted = tuple[Counter, str]  # with its subject
-
-
 def _family(quota: Counted) -> tuple[str, str, int]:
     counter, subject = quota
     return subject, counter.group, counter.family
@@ -64,61 +58,6 @@ def _family(quota: Counted) -> tuple[str, str, int]:
 
 def _terms(quota: Counter) -> tuple[object, ...]:
     return quota.rate, quota.overage, quota.calendar
-
-
-class Recorded(NamedTuple):
-    """Times are Unix milliseconds."""
-
-    charges: Sequence[Sequence[int]] = ()  # that count now, as in Restore
-    begins: float = 0  # earlier use no longer counts
-    ends: int = 0  # of a fixed window
-    share: float = 0  # of the amount, that a short one withholds
-
-    @property
-    def spent(self) -> int:
-        return sum(units for _, units in self.charges)
-
-    def used_of(self, amount: int) -> int:
-        """With what is withheld."""
-        return math.ceil(amount * self.share) + self.spent
-
-    def scaled(self, amount: int, used: int) -> Restore:
-        """For another amount, of which so much is used. The units are spread as these are."""
-        charges = self.charges if self.spent else [(1, 1)]  # or else as early as can be
-        total, sums = max(used - math.ceil(amount * self.share), 0), [0]
-        sums += accumulate(units for _, units in charges)
-        parts = pairwise(units * total // sums[-1] for units in sums)
-        spread = [(at, end - start) for (at, _), (start, end) in zip(charges, parts, strict=True)]
-        return Restore(spread, self.ends, self.share)
-
-
-class Record:
-    """The lasting record of quotas. This one holds none; the app puts SQL's in its place."""
-
-    def holds(self, subject: str) -> bool:
-        """Whether it raises this subject's quotas, by itself, by what an outage served."""
-        return False
-
-    def read(self, quotas: Sequence[Counted]) -> list[Recorded]:
-        """It may block. What it cannot find out, it gives as unused."""
-        return [Recorded()] * len(quotas)
-
-    def processes(self) -> int:
-        """How many were deciding before the outage. It may block."""
-        return 1
-
-    def catch_up(self, subjects: Sequence[str]) -> bool:
-        """Restore their quotas, if Redis has a loss that nobody has noticed. It may block.
-
-        Returns whether there is such a loss.
-        """
-        return False
-
-    def lowered(self, counter: Counter, subject: str, at: int) -> None:
-        """A charge of that time was refunded late, perhaps after the record had allowed for it."""
-
-    def doubt(self, quotas: Sequence[Counted]) -> None:
-        """Redis may have charged these for a call that was not served."""
 
 
 class Shares:
@@ -227,54 +166,3 @@ class Shares:
         capacity = mine.counters[0].rate.capacity
         held = recorded.scaled(capacity, capacity - left)
         self._local.script(SCRIPT, keys, spec, held._replace(afresh=afresh).pack())
-
-
-class Debts:
-    """What an outage served that quotas have not seen, and the refunds that Redis has missed.
-
-    Each has the Unix millisecond at which its units were spent, or 0 if that is not known.
-    """
-
-    def __init__(self) -> None:
-        self._owed: dict[tuple[Counter, str, int], int] = {}
-        self._lock = threading.Lock()
-
-    def add(
-        self, budget: Budget, subjects: Subjects, cost: int, times: int, at: float, recorded: bool
-    ) -> None:
-        """Of a call decided without Redis. If `recorded` as owed, the record pays where it can."""
-        quarter = QUARTER_HOUR * 1000
-        ends = int(at // quarter + 1) * quarter - 1000  # so that none frees early
-        for counter in budget.quotas.counters:
-            subject = subjects[counter.per]
-            held = Shares.record.holds(subject)
-            if not (recorded and held):
-                when = int(at) if held and times < 0 else ends
-                self.owe(counter, subject, when, _units(counter, cost) * times)
-
-    def add_refund(self, budget: Budget, subjects: Subjects, call: Call) -> None:
-        """Of what Redis was paid. Slots lapse by themselves."""
-        for counter in (counter for counter in budget.counters if counter.rate.period):
-            units = _units(counter, call.cost) * call.times
-            self.owe(counter, subjects[counter.per], int(call.since), units)
-
-    def add_unanswered(self, budget: Budget, subjects: Subjects, cost: int) -> None:
-        """Take back a charge that timed out, and that Redis may make when it wakes."""
-        short = budget.only(lambda counter: counter.rate.period < DAY)
-        self.add_refund(short, subjects, Call(CHARGE, cost, -1))
-        Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
-
-    def owe(self, counter: Counter, subject: str, when: int, units: int) -> None:
-        key = (counter, subject, when)
-        with self._lock:
-            if units and (key in self._owed or len(self._owed) < MAX_DEBTS):
-                self._owed[key] = self._owed.get(key, 0) + units
-
-    def take(self) -> Iterator[tuple[Counter, str, int, int]]:
-        with self._lock:
-            owed, self._owed = self._owed, {}
-        return ((*key, units) for key, units in owed.items() if units)
-
-
-def _units(counter: Counter, cost: int) -> int:
-    return {COST: cost, REQUESTS: 1}.get(counter.meter, 0)

@@ -1,0 +1,1 @@
+"""Limiting without Redis. Start reading at fallback.py."""
