@@ -26,6 +26,7 @@ class Refusals:
     def __init__(self) -> None:
         # By subject, and then by the budget, subjects and cost that were refused.
         self.known: dict[str, dict[tuple[Budget, Subjects, int], Remembered]] = {}
+        self.all_stand = False  # while Redis has lost its counts, and SQL cannot restore them
 
     def remember(self, budget: Budget, subjects: Subjects, cost: int, decision: Decision) -> None:
         """Note a refusal, or an allowed call that spent the last of a budget."""
@@ -47,6 +48,8 @@ class Refusals:
         mine[budget, subjects, cost] = Remembered(now, trusted, decision)
 
     def recall(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
+        if self.all_stand:
+            return self.standing(budget, subjects, cost)
         mine = self.known.get(subjects[budget.first])
         if not mine or not (entry := mine.get((budget, subjects, cost))):
             return None

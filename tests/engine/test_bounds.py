@@ -3,7 +3,7 @@
 from ratelimits import limiter
 from ratelimits.engine import refusals
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.outage.debts import Debts
+from ratelimits.engine.outage import debts
 from ratelimits.engine.store import store
 from ratelimits.logins import bans
 from ratelimits.models import Ban, tokens
@@ -18,11 +18,11 @@ def test_remembered_refusals(monkeypatch):
 
 
 def test_debts_of_an_outage(monkeypatch):
-    monkeypatch.setattr(outage, "MAX_DEBTS", 10)
-    debts, counter = Debts(), Counter(limiter.Rate.parse("5/day"))
+    monkeypatch.setattr(debts, "MAX_DEBTS", 10)
+    owed, counter = debts.Debts(), Counter(limiter.Rate.parse("5/day"))
     for subject in [*range(50), 0]:
-        debts.owe(counter, str(subject), 0, 1)
-    assert [units for *_, units in debts.take()] == [2] + [1] * 9
+        owed.owe(counter, str(subject), 0, 1)
+    assert [units for *_, units in owed.take()] == [2] + [1] * 9
 
 
 def test_known_callers(monkeypatch):

@@ -155,7 +155,7 @@ class Ledger:
                 rest.known_to &= estimate.known_to
         return extra
 
-    def set_limits(self, now, amounts):
+    def set_limits(self, now, amounts, quotas_lost):
         """A new limit takes over what the limits that it replaces, or shorter ones, still count."""
         self._let_buckets_drain(now)
         self.note_amounts(amounts)
@@ -168,6 +168,7 @@ class Ledger:
             stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
             heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
+            heirs = set() if quotas_lost and old.is_quota else heirs  # nothing is there to take
             for heir in heirs:
                 has_own_count = not heir.is_quota and heir in self._before_outage
                 offered = [charge for charge in counted if charge.dated or not has_own_count]

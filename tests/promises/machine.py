@@ -106,7 +106,7 @@ class Promises(RuleBasedStateMachine):
         ledger = ledger or self.ledger
         amounts = {x: n for x, n in self._in_force().items() if meter in (None, x.meter)}
         others = {x: n for x, n in ledger.amounts.items() if meter not in (None, x.meter)}
-        ledger.set_limits(self.now, amounts | others)
+        ledger.set_limits(self.now, amounts | others, self.quotas_lost)
         return ledger.amounts
 
     def _room(self, meter):

@@ -470,3 +470,18 @@ def test_opening_a_quota_does_not_date_its_first_use(site):
     site.redis.client.flushall()
     site.wait(30 * DAY - HOUR / 2)
     assert_left(account, 3)
+
+
+def test_a_spent_quota_stays_spent_while_redis_is_empty_and_sql_is_down(site):
+    account = make_account(make_plan("10/month"))
+    assert limiter.admit(account, cost=10)
+    site.wait(RECOVERY)
+    site.sql_up = False
+    site.redis.client.flushall()
+    for _ in range(3):
+        site.wait(RECOVERY)
+        assert not limiter.admit(account)
+    site.sql_up = True
+    site.wait(RECOVERY)
+    assert not limiter.admit(account)
+    assert account.statement().lines["cost"].overage == 0

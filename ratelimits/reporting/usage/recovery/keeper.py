@@ -67,6 +67,7 @@ class Keeper:
         self.saved_up_to = 0  # the number of a batch
         self.redis_failed = False  # set by whoever could not send a batch
         self._store, self._watch, self._was_down = store, Watch(store), False
+        self._lost = False  # Redis's data, so lately that it may not be restored yet
         self._failures = 0  # of Redis, at the last look
         self._processes: int | None = None  # as last saved
         self._databases = _databases()
@@ -100,8 +101,11 @@ class Keeper:
                     carrying.carry_across_plans()  # Redis missed any change made in an outage
             elif saved:
                 collection.collect_if_due(COLLECT_AFTER)
+            self._lost = self._lost and now < self._collect_until
+            self._store.refusals.all_stand = False
         except Error as error:
             self._unchecked = now < self._collect_until  # that is still owed
+            self._store.refusals.all_stand = self._lost
             notices().log(logging.WARNING, "SQL failed, so history waits. %s", type(error).__name__)
 
     def _look(self) -> None:
@@ -112,6 +116,7 @@ class Keeper:
             lost, evicted = self._watch.look()
         except Unavailable:
             lost, evicted, down = False, False, True
+        self._lost |= lost
         turned, self._was_down = down != self._was_down, down
         until = monotonic() + _HURRY_FOR + (restore.AFTER_EVICTION_EVERY if evicted else 0)
         if lost or evicted or turned:  # an outage's shares come from what SQL has stored
