@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget, Subjects
-from ratelimits.engine.counters import COST
+from ratelimits.engine.counters import COST, Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.rates import BUCKETS, Rate
 
@@ -59,18 +59,16 @@ class Refusals:
     def standing(self, budget: Budget, subjects: Subjects, cost: int) -> Decision | None:
         """Any refusal that would still hold for this call, however old. For outages."""
         mine = self.known.get(subjects[budget.first], {})
-        for (_, whose, asked), (when, _, decision) in list(mine.items()):
-            counter = decision.counter
-            if counter and counter.meter == COST and cost < asked and decision.retry_after:
-                wait = min(decision.retry_after, _until_a_unit_frees(counter.rate, decision))
-                decision = replace(decision, retry_after=wait)
+        for (_, whose, asked), (when, _, refusal) in list(mine.items()):
+            counter = refusal.counter
+            if counter is None or counter not in budget.counters:
+                continue
+            if counter.meter == COST and (cost < asked or cost <= refusal.remaining):
+                refusal = _for_less(counter, refusal, cost)
             if (
-                counter is not None
-                and counter in budget.counters
-                and decision.retry_after is not None
+                refusal.retry_after is not None
                 and whose[counter.per] == subjects[counter.per]
-                and (counter.meter != COST or cost > decision.remaining)
-                and (aged := _aged(decision, clock.now() - when)) is not None
+                and (aged := _aged(refusal, clock.now() - when)) is not None
             ):
                 return aged
         return None
@@ -89,6 +87,14 @@ class Refusals:
     def forget(self, subjects: Subjects) -> None:
         for subject in subjects:
             self.known.pop(subject, None)
+
+
+def _for_less(counter: Counter, refusal: Decision, cost: int) -> Decision:
+    """With the wait that is sure for a smaller cost, if any. `remaining` leaves out overage."""
+    if refusal.retry_after is None or cost <= refusal.remaining or counter.overage != 0:
+        return replace(refusal, retry_after=None)
+    wait = min(refusal.retry_after, _until_a_unit_frees(counter.rate, refusal))
+    return replace(refusal, retry_after=wait)
 
 
 def _until_a_unit_frees(rate: Rate, decision: Decision) -> float:

@@ -79,6 +79,7 @@ class Charge:
     in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
     only_in_redis: set[Limit] = field(default_factory=set)  # quotas that had it from such a limit
     dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
+    held: bool = False  # it is an estimate that is still open
     overage: int = 0  # of its units
     unused: int = 0  # of its estimate
     settled_at: float = 0
@@ -110,7 +111,7 @@ class Ledger:
         in_sql = any(limit.is_quota for limit in limits) or not (self.redis_up or held)
         known_to = limits | replaced if in_sql or self.redis_up else limits
         self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
-        charge.dated = self.redis_up
+        charge.dated, charge.held = self.redis_up, held
         self._uncharged -= limits
         self._unposted = {x: at for x, at in self._unposted.items() if x.meter != meter}
         for limit in limits | replaced:
@@ -145,7 +146,7 @@ class Ledger:
         """What the estimate covered counts from its own time, and the rest from now."""
         extra = max(units - estimate.units, 0)
         estimate.unused, estimate.settled_at = max(estimate.units - units, 0), now
-        estimate.units = units - extra
+        estimate.units, estimate.held = units - extra, False
         if estimate.unused and not self.redis_up and all(x.is_quota for x in estimate.known_to):
             for charge in self.charges:  # a share that never had it may give back another's units
                 charge.known_to = {x for x in charge.known_to if x.is_quota}
@@ -260,6 +261,8 @@ class Ledger:
                 charge.latest = now  # a replaced log is restored, and taken over as one charge
             charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
             charge.known_to -= charge.only_in_redis
+            if charge.held:  # SQL keeps it apart, so it drains by itself at an earlier rate
+                charge.known_to -= {x for x in self._ever if x.is_bucket and len(self._ever[x]) > 1}
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
         for limit in self.amounts:  # SQL has each quota under one algorithm
             self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}

@@ -1,32 +1,6 @@
 """Runs of the state machine that have failed, each cut to the steps that it needs."""
 
-import pytest
-
-from ratelimits.engine.scripts import SCRIPT
-from tests.promises.machine import STARTS, Promises
-
-
-class Checked:
-    """Takes the machine's steps, and compares the site with the ledger after each."""
-
-    def __init__(self, machine):
-        self.machine = machine
-
-    def __getattr__(self, name):
-        def step(*args, **kwargs):
-            getattr(self.machine, name)(*args, **kwargs)
-            if self.machine.site.sql_up and self.machine.site.redis_up:
-                self.machine.each_limit_shows_what_was_spent()
-
-        return step
-
-
-@pytest.fixture
-def run(redis):
-    redis.client.script_load(SCRIPT)  # so that a call which times out does run
-    machine = Promises(redis)
-    yield Checked(machine)
-    machine.site.close()
+from tests.promises.machine import STARTS
 
 
 def test_a_quota_that_returns_to_an_algorithm_has_what_an_outage_served(run):

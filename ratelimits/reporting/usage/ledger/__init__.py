@@ -172,7 +172,9 @@ class Ledger:
         if rate.algorithm is not was.algorithm:
             earlier, self.entries, self.ends = self.entries, [], 0
         elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
-            self.entries = self.counting(at)
+            level = self._level(self.entries, at)
+            self.counter = counter
+            self.entries = self._at_level(level, at)
         self.counter = counter
         if self.is_fixed:
             self._add_to_window(at, units)
@@ -239,11 +241,15 @@ class Ledger:
         self.entries, self.ends = self.entries[len(old) :], latest + self._period
         if self.is_bucket:
             amount = self.counter.rate.amount or 1  # an override can cut it to nothing
-            if old and (level := self._level(old, old[-1][0])):  # as whole units, a little earlier
-                early = math.ceil(-level % 1 * self._period / amount)
-                self.entries.insert(0, [old[-1][0] - early, math.ceil(level)])
+            if old:
+                self.entries[:0] = self._at_level(self._level(old, old[-1][0]), old[-1][0])
             drains_in = self._level(self.entries, latest) * self._period / amount
             self.ends = latest + min(math.ceil(drains_in), 2**42)
+
+    def _at_level(self, level: float, at: int) -> list[list[int]]:
+        """Entries that leave a bucket at this level: whole units, spent a little earlier."""
+        early = math.ceil(-level % 1 * self._period / (self.counter.rate.amount or 1))
+        return [[at - early, math.ceil(level)]] if level else []
 
     @property
     def _period(self) -> int:

@@ -1,0 +1,171 @@
+"""Outages that last, come again or overlap an edit. The ledger checks each step."""
+
+import pytest
+
+from tests.promises.ledger import DAY, HOUR, MINUTE
+from tests.promises.machine import STARTS
+
+DAILY = (10, "day", "fixed_window")
+TOKENS = 1  # the place of that limit in a plan
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+def test_a_sliding_share_frees_each_charge_when_the_quota_would(run, algorithm):
+    run.begin((10, "day", algorithm))
+    run.charge(10, retried=False)
+    run.wait(7 * HOUR)
+    run.stop_redis("as it was")
+    run.reserve(1)
+    run.wait(21 * HOUR)
+    run.reserve(8)
+
+
+def test_a_refusal_of_much_does_not_stand_for_a_little(run):
+    run.begin((10, "hour", "token_bucket"))
+    run.reserve(10)
+    run.reserve(7)
+    run.stop_redis("as it was")
+    run.wait(25 * MINUTE)
+    run.reserve(2)
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+@pytest.mark.parametrize("last", [2, 7], ids=["spent the last", "was refused"])
+def test_a_sliding_limit_refuses_only_until_its_oldest_charge_frees(run, algorithm, last):
+    run.begin((10, "hour", algorithm))
+    run.reserve(2)
+    run.wait(25 * MINUTE)
+    run.reserve(6)
+    run.reserve(last)
+    run.stop_redis("as it was")
+    run.wait(40 * MINUTE)
+    run.reserve(3 if last == 7 else 2)
+
+
+def test_a_second_outage_shares_out_what_is_left_by_then(run):
+    run.begin((25, "month", "sliding_log"))
+    run.freeze_redis("admit", 1)
+    run.start_redis()
+    run.reserve(25)
+    run.freeze_redis("middleware", 5)
+
+
+def test_a_share_follows_a_time_zone_that_is_changed_back(run):
+    run.open_an_account(STARTS[0], [([DAILY], DAILY)] * 2, "Asia/Kathmandu", "day")
+    run.stop_redis("from an old dump")
+    run.charge_images(1)
+    run.set_time_zone("America/New_York")
+    run.restart()
+    run.call("admit", 2)
+    run.set_time_zone("Asia/Kathmandu")
+    run.wait_for_the_end_of("day", early=False)
+    run.reserve_and_settle_images(5, unused=3)
+
+
+def test_a_short_month_is_billed_by_its_share_of_a_new_amount(run):
+    run.begin(DAILY, zone="Asia/Kathmandu")
+    run.charge_images(6)
+    run.wait_for_the_end_of("month", early=True)
+    run.set_time_zone("Pacific/Kiritimati")
+    run.grant_override(200, 2 * DAY)
+    run.wait(HOUR)
+    run.periodic_run(1)
+    run.grant_override(50, 2 * DAY)
+    run.charge_images(3)
+    run.periodic_run(1)
+
+
+def test_a_replaced_quota_has_the_call_that_a_frozen_redis_refused(run):
+    both = [(120, "minute", "fixed_window"), (120, "day", "sliding_window")]
+    short = [(120, "minute", "sliding_window")]
+    run.open_an_account(STARTS[0], [(both, DAILY), (short, DAILY)], "UTC", "day")
+    run.call("admit", 120)
+    run.change_plan(after=0)
+    run.freeze_redis("middleware", 2)
+    run.change_plan(after=0)
+    run.start_redis()
+
+
+def test_a_replaced_bucket_that_held_only_an_estimate_has_what_an_outage_served(run):
+    run.begin((120, "day", "leaky_bucket"))
+    run.reserve(120)
+    run.empty_redis()
+    run.stop_redis("as it was")
+    run.edit_period(TOKENS, "month")
+    run.charge(5, retried=False)
+    run.wait(7 * HOUR)
+    run.start_redis()
+    run.edit_period(TOKENS, "day")
+    run.reserve(7)
+
+
+def test_a_quota_is_restored_by_the_algorithm_of_its_new_plan(run):
+    run.begin((120, "day", "leaky_bucket"), (10, "day", "sliding_window"))
+    run.charge(120, retried=False)
+    run.change_plan(after=0)
+    run.wait(25 * MINUTE)
+    run.stop_redis("from an old dump")
+    run.start_redis()
+
+
+def test_a_restore_of_nothing_does_not_keep_a_quota_from_taking_over(run):
+    daily, monthly = [(120, "day", "token_bucket")], [(25, "month", "sliding_log")]
+    run.open_an_account(STARTS[2], [(daily, DAILY), (monthly, DAILY)], "UTC", "day")
+    run.reserve(2)
+    run.call("admit", 2)
+    run.wait(DAY)
+    run.periodic_run(1)
+    run.change_plan(after=0)
+    run.call("throttle", 3)
+    run.empty_redis()
+    run.change_plan(after=0)
+
+
+def test_a_log_is_compared_with_the_bucket_that_a_restore_left(run):
+    run.begin((4, "day", "leaky_bucket"), (120, "day", "sliding_log"))
+    run.charge(4, retried=False)
+    run.change_plan(after=0)
+    run.wait(7 * HOUR)
+
+
+def test_a_new_limit_takes_the_latest_of_two_equal_counts(run):
+    short = [(4, "minute", "sliding_window")]
+    quotas = [(120, "month", "fixed_window"), (10, "day", "token_bucket")]
+    run.open_an_account(STARTS[0], [(quotas, DAILY), (short, DAILY)], "UTC", "day")
+    run.wait_for_the_end_of("hour", early=True)
+    run.call("throttle", 1)
+    run.change_plan(after=0)
+    run.wait(1)
+
+
+def test_a_bucket_keeps_part_of_a_unit_through_another_algorithm(run):
+    bucket, log = [(4, "month", "leaky_bucket")], [(120, "month", "sliding_log")]
+    run.open_an_account(STARTS[1], [(bucket, DAILY), (log, DAILY)], "Europe/Paris", "day")
+    run.freeze_redis("admit", 3)
+    run.change_plan(after=0)
+    run.wait_for_the_end_of("month", early=False)
+    run.call("admit", 2)
+    run.change_plan(after=0)
+    run.wait_for_the_end_of("month", early=False)
+    run.call("admit", 1)
+
+
+def test_a_refusal_of_much_overage_does_not_stand_for_what_is_left_of_it(run):
+    run.begin(DAILY, sold_by="day")
+    run.edit_overage(4)
+    run.charge_images(8)
+    run.reserve_and_settle_images(2, unused=0)
+    run.stop_redis("as it was")
+    run.reserve_and_settle_images(1, unused=0)
+
+
+def test_a_new_rate_rounds_no_part_of_a_unit_into_a_bucket(run):
+    run.begin((10, "day", "token_bucket"))
+    run.charge(2, retried=False)
+    run.wait(2 * HOUR)
+    run.grant_override(200, 2 * DAY)
+    run.charge(2, retried=False)
+    run.stop_or_start_sql()  # so that Redis is compared with the ledger only when it has drained
+    run.wait(HOUR)
+    run.stop_or_start_sql()
+    run.periodic_run(1)
