@@ -101,7 +101,8 @@ class Scheduler:
         self._seen_alive = float("inf")
 
     def add(self, seconds: float, work: Callable[[], object], may_block: bool = False) -> None:
-        """A job that `may_block`, on SQL or on a server that is down, holds up no other."""
+        """A job that `may_block`, on SQL or on a server that is down, holds up only others that
+        may, and those for no longer than _HELD_UP_AFTER."""
         if Scheduler.paused or self._stopped:
             return
         self._jobs.append(job := Job(seconds, work, may_block))

@@ -58,7 +58,7 @@ class Restore(NamedTuple):
 
 
 class Kind(IntEnum):
-    """Each is a file in scripts/algorithms/. The numbers are stored, so only ever append."""
+    """Each is a file in scripts/algorithms/. The numbers are stored, and must be under MOVES."""
 
     TOKEN_BUCKET = 1
     FIXED_WINDOW = 2
@@ -69,7 +69,8 @@ class Kind(IntEnum):
     CREDIT = 7
 
 
-KINDS = 16  # a record's name is its counter's id * KINDS + its kind; those over 8 name its moves
+KINDS = 16  # a record's name is its counter's id * KINDS + its kind
+MOVES = 8  # added to that, it names the record's moves (scripts/parts/moves.lua)
 
 # A counter's role. One that BOOKS is a bucket, which can give a held call its turn.
 LIVE, BOOKS, SHADOW = range(3)

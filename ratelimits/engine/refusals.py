@@ -98,8 +98,8 @@ def _for_less(counter: Counter, refusal: Decision, cost: int) -> Decision:
 
 
 def _until_a_unit_frees(rate: Rate, decision: Decision) -> float:
-    if rate.algorithm in BUCKETS:
-        return rate.period / (rate.amount or 1)
+    if rate.algorithm in BUCKETS:  # the rest of it drains after that
+        return decision.reset_after - (rate.capacity - 1) * rate.period / (rate.amount or 1)
     return decision.frees_after or decision.reset_after
 
 

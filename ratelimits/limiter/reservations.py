@@ -10,6 +10,7 @@ from ratelimits import schemas
 from ratelimits.conf import conf
 from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
+from ratelimits.engine.budget import Subjects
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage.record import Counted
@@ -30,9 +31,17 @@ class Reservation:
     It comes back by itself when its `with` block or its request ends, unless a task has its ticket.
     """
 
-    def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
+    def __init__(
+        self,
+        metering: Metering,
+        units: int,
+        decision: Decision,
+        name: str = "",
+        in_force: Metering | None = None,
+    ) -> None:
+        """A ticket may outlive the limits that took its estimate, and so finds those `in_force`."""
         self._metering, self._units, self.decision = metering, units, decision
-        self._in_force = metering  # other limits, if those that took it have been replaced
+        self._in_force = in_force or metering
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -96,7 +105,8 @@ class Reservation:
             return True
         drew = any(counter.credits for counter, _ in self._metering.payer.counted)
         holder = self._metering if drew else self._in_force  # only its own terms name those credits
-        (budget, subjects), paid = holder.budget(), self.decision
+        budget, subjects = holder.budget()
+        paid = _for_subjects(self.decision, self._metering.budget()[1], subjects)
         with schemas.inside(self._metering.payer.schema):
             if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
                 short = {c.id for c, _ in self._metering.payer.counted if not c.is_quota}
@@ -172,10 +182,8 @@ def settle(ticket: str, units: int) -> None:
     payer = Payer.load(held) if conf().ENABLED else Payer([])  # on the terms that it was held on
     if "meter" in held:
         metering = Metering(payer, held["meter"], held["label"])
-        reservation = Reservation(metering, reserved, decision, name)
-        if units != reserved:
-            reservation._in_force = _on_limits_in_force(metering)
-        reservation.settle(units)
+        in_force = None if units == reserved else _on_limits_in_force(metering)
+        Reservation(metering, reserved, decision, name, in_force).settle(units)
     elif payer.counted:
         metering = Metering(payer, payer.counted[0][0].meter, "")
         _AlreadyRecorded(metering, reserved, decision, name).settle(units)
@@ -188,6 +196,14 @@ def _on_limits_in_force(held: Metering) -> Metering:
     if _records(counted) <= _records(payer.counted):
         return held
     return held._replace(payer=payer._replace(counted=counted))
+
+
+def _for_subjects(paid: Decision, were: Subjects, are: Subjects) -> Decision:
+    """With its parts on Cluster in the order of other limits' subjects, which may be more."""
+    if not paid.parts or were == are:
+        return paid
+    parts, whole = {were[per]: part for per, part in paid.parts.items()}, replace(paid, parts=None)
+    return replace(paid, parts={per: parts.get(who, whole) for per, who in enumerate(are)})
 
 
 def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:

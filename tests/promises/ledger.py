@@ -83,6 +83,10 @@ class Charge:
     overage: int = 0  # of its units
     unused: int = 0  # of its estimate
     settled_at: float = 0
+    earliest: dict[Limit, float] = field(default_factory=dict)  # the time that an heir may give it
+
+    def time_in(self, limit):
+        return self.earliest.get(limit, self.at)
 
 
 @dataclass(eq=False)
@@ -102,6 +106,8 @@ class Ledger:
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._uncharged = set()  # the heirs of longer limits that have had no charge yet
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
+        self._opened_with = {}  # for each limit that may have been opened, its lowest amount since
+        self._new_amount_at = {}  # for each limit, when its amount last changed
         self._before_outage = set()  # a short one may come back with a count that missed it
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
@@ -156,28 +162,31 @@ class Ledger:
                 rest.known_to &= estimate.known_to
         return extra
 
-    def set_limits(self, now, amounts, quotas_lost):
+    def set_limits(self, now, amounts):
         """A new limit takes over what the limits that it replaces, or shorter ones, still count."""
         self._let_buckets_drain(now)
-        self.note_amounts(amounts)
+        self.note_amounts(now, amounts)
         gone, new = self.amounts.keys() - amounts.keys(), amounts.keys() - self.amounts.keys()
         for charge in self.charges:
-            charge.known_to -= {limit for limit in new if self._replaced.get(limit, 0) <= now}
+            anew = {limit for limit in new if self._replaced.get(limit, 0) <= now}
+            charge.known_to -= anew
+            charge.earliest = {x: at for x, at in charge.earliest.items() if x not in anew}
         for old in list(self.amounts):
             counted = self._counted(old, now)
             heirs = {x for x in new if x.meter == old.meter}
             stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
             heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
-            heirs = set() if quotas_lost and old.is_quota else heirs  # nothing is there to take
             for heir in heirs:
                 has_own_count = not heir.is_quota and heir in self._before_outage
                 offered = [charge for charge in counted if charge.dated or not has_own_count]
-                for charge in _handed_over(offered, old, heir, min(self._ever[heir])):
+                for charge in _handed_over(offered, old, heir, self._opened_with[heir]):
                     if old.is_quota and old not in charge.only_in_redis:
                         charge.only_in_redis.discard(heir)
                     elif heir not in charge.known_to:
                         charge.only_in_redis.add(heir)
+                    if heir not in charge.known_to or heir in charge.earliest:
+                        charge.earliest[heir] = self._earliest(charge, old, heir, now)
                     charge.known_to.add(heir)
                 if old.seconds > heir.seconds:
                     self._uncharged.add(heir)
@@ -198,12 +207,29 @@ class Ledger:
                 self._doubt(limit, now)
         for limit in amounts:
             self._replaced.pop(limit, None)
+            self._opened_with.pop(limit, None)
         self.amounts = amounts
 
-    def note_amounts(self, amounts):
+    def _earliest(self, charge, old, heir, now):
+        """SQL may know a charge to a fixed window only by that window."""
+        if (
+            old.is_fixed
+            and not charge.dated
+            and not (heir.is_fixed and heir.seconds >= old.seconds)
+        ):
+            return min(
+                charge.at, self._window(old, now).starts - old.seconds * self.is_unsure(old, now)
+            )
+        return charge.time_in(old)
+
+    def note_amounts(self, now, amounts):
         """A background job may open a new limit before any call does."""
         for limit, amount in amounts.items():
             self._ever.setdefault(limit, set()).add(amount)
+            if limit not in self.amounts:
+                self._opened_with[limit] = min(self._opened_with.get(limit, amount), amount)
+            elif amount != self.amounts[limit]:
+                self._new_amount_at[limit] = now
 
     def _let_buckets_drain(self, now):
         """Without Redis, a bucket is replaced only by a charge to its meter, and drains on."""
@@ -261,8 +287,11 @@ class Ledger:
                 charge.latest = now  # a replaced log is restored, and taken over as one charge
             charge.known_to = {x for x in charge.known_to if x.is_quota and charge.in_sql}
             charge.known_to -= charge.only_in_redis
-            if charge.held:  # SQL keeps it apart, so it drains by itself at an earlier rate
-                charge.known_to -= {x for x in self._ever if x.is_bucket and len(self._ever[x]) > 1}
+            if charge.held:  # SQL keeps it apart, so it drains by itself until a new rate
+                buckets = (
+                    x for x, at in self._new_amount_at.items() if x.is_bucket and at >= charge.at
+                )
+                charge.known_to -= set(buckets)
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
         for limit in self.amounts:  # SQL has each quota under one algorithm
             self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}
@@ -281,18 +310,20 @@ class Ledger:
     def _counted(self, limit, now):
         """The charges that the limit must count now. For a bucket, the newest that it holds."""
         known = [charge for charge in self.charges if limit in charge.known_to]
-        known.sort(key=lambda charge: charge.at)
+        known.sort(key=lambda charge: (charge.time_in(limit), charge.at))
         if limit.is_bucket:
             return _newest(known, self.least(limit, now))
         if limit.is_fixed:
-            return [charge for charge in known if charge.at >= self._window(limit, now).starts]
+            return [c for c in known if c.time_in(limit) >= self._window(limit, now).starts]
         early = limit.seconds / 60
-        return [c for c in known if c.at - (0 if c.dated else early) > now - limit.seconds]
+        return [
+            c for c in known if c.time_in(limit) - (0 if c.dated else early) > now - limit.seconds
+        ]
 
     def least(self, limit, now):
         if limit.is_bucket:
             known = [charge for charge in self.charges if limit in charge.known_to]
-            changes = [(c.at, c.units + c.unused) for c in known]
+            changes = [(c.time_in(limit), c.units + c.unused) for c in known]
             changes += [(c.settled_at, -c.unused) for c in known if c.unused]
             return _level(changes, now, Fraction(max(self._rates(limit)), limit.seconds))
         return sum(charge.units for charge in self._counted(limit, now))
@@ -330,7 +361,7 @@ def _handed_over(charges, old, new, amount):
     if _errs_low(old, new):
         return []
     to_a_sixtieth = old.algorithm == "sliding_log" and old.is_quota and not new.is_quota
-    if to_a_sixtieth or (old.is_fixed and not (new.is_fixed and new.seconds >= old.seconds)):
+    if to_a_sixtieth:
         charges = [charge for charge in charges if charge.dated]
     return _newest(charges, amount) if old.seconds > new.seconds else charges  # never in debt
 

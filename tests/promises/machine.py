@@ -106,7 +106,7 @@ class Promises(RuleBasedStateMachine):
         ledger = ledger or self.ledger
         amounts = {x: n for x, n in self._in_force().items() if meter in (None, x.meter)}
         others = {x: n for x, n in ledger.amounts.items() if meter not in (None, x.meter)}
-        ledger.set_limits(self.now, amounts | others, self.quotas_lost)
+        ledger.set_limits(self.now, amounts | others)
         return ledger.amounts
 
     def _room(self, meter):
@@ -287,7 +287,7 @@ class Promises(RuleBasedStateMachine):
     def _wait(self, seconds):
         """History is kept for 400 days, and usage waits for SQL for three."""
         longest = 1 if self.now > self.began + 300 * DAY else math.inf if self.site.sql_up else HOUR
-        self.ledger.note_amounts(self._in_force())
+        self.ledger.note_amounts(self.now, self._in_force())
         self.site.wait(min(seconds, longest))
 
     # Edits
@@ -377,7 +377,7 @@ class Promises(RuleBasedStateMachine):
         troubled = redis_lost or self.quotas_lost or not self.site.redis_up
         restored = self.quotas_lost and self.site.sql_up
         self.quotas_lost = troubled and not self.site.sql_up
-        self.ledger.note_amounts(self._in_force())
+        self.ledger.note_amounts(self.now, self._in_force())
         self.site.wait(RECOVERY)
         if redis_lost or restored:
             self._learn_of_algorithms()
@@ -444,7 +444,7 @@ class Promises(RuleBasedStateMachine):
     @with_sql
     @rule(times=one_of([1, 2]))
     def periodic_run(self, times):
-        self.ledger.note_amounts(self._in_force())
+        self.ledger.note_amounts(self.now, self._in_force())
         for _ in range(times):
             periodic.run()
         statements = [self.account.statement(moment(self.began))]

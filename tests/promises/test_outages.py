@@ -169,3 +169,46 @@ def test_a_new_rate_rounds_no_part_of_a_unit_into_a_bucket(run):
     run.wait(HOUR)
     run.stop_or_start_sql()
     run.periodic_run(1)
+
+
+def test_a_bucket_refuses_a_unit_only_until_one_has_drained(run):
+    run.begin((10, "hour", "token_bucket"))
+    run.reserve(10)
+    run.wait(350)
+    run.reserve(7)
+    run.stop_redis("as it was")
+    run.wait(20)
+    run.reserve(1)
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+def test_a_quota_that_opened_in_an_empty_redis_takes_over_what_is_restored(run, algorithm):
+    run.begin((25, "day", "token_bucket"), (10, "month", algorithm))
+    run.charge(4, retried=False)
+    run.change_plan(after=HOUR)
+    run.stop_or_start_sql()
+    run.empty_redis()
+    run.wait(HOUR)
+    run.call("admit", 1)
+    run.stop_or_start_sql()
+    assert run.machine.site.usage(run.machine.account)["tokens", "month", algorithm] >= 3
+
+
+def test_a_day_that_an_outage_opened_keeps_its_end_in_a_new_time_zone(run):
+    run.begin(DAILY, zone="Europe/Paris", sold_by="day")
+    run.freeze_redis("reserve", 3)
+    run.reserve_and_settle_images(2, unused=1)
+    run.set_time_zone("UTC")
+    run.charge_images(1)
+    run.wait_for_the_end_of("hour", early=True)
+    run.start_redis()
+    run.wait_for_the_end_of("hour", early=False)
+
+
+def test_a_bucket_takes_over_the_part_of_a_unit_that_has_drained(run):
+    run.begin((10, "month", "token_bucket"))
+    run.wait(DAY)
+    run.charge(3, retried=True)
+    run.edit_algorithm(TOKENS, "leaky_bucket")
+    run.call("admit", 1)
+    run.wait(9 * DAY)

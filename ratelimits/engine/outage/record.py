@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import Restore
 
+_LONG_AGO = 1  # for units of no known time: no refund is from before it
+
 Counted = tuple[Counter, str]  # with its subject
 
 
@@ -29,7 +31,7 @@ class Recorded(NamedTuple):
 
     def scaled(self, amount: int, used: int) -> Restore:
         """For another amount, of which so much is used. The units are spread as these are."""
-        charges = self.charges if self.spent else [(1, 1)]  # or else as early as can be
+        charges = self.charges if self.spent else [(_LONG_AGO, 1)]
         total, sums = max(used - math.ceil(amount * self.share), 0), [0]
         sums += accumulate(units for _, units in charges)
         parts = pairwise(units * total // sums[-1] for units in sums)

@@ -22,6 +22,8 @@ MAX_SHARES = 50_000
 _REREAD_EVERY = 1.0
 _OVER_AFTER = 10.0  # seconds of Redis working; a shorter spell is part of the same outage
 
+Family = tuple[str, str, int]  # a subject, a group, and Counter.family
+
 
 @functools.lru_cache(maxsize=1024)
 def share(budget: Budget, processes: int, cost: int) -> Budget:
@@ -51,7 +53,7 @@ def share(budget: Budget, processes: int, cost: int) -> Budget:
     return Budget(map(shrink, budget.counters))
 
 
-def _family(quota: Counted) -> tuple[str, str, int]:
+def _family(quota: Counted) -> Family:
     counter, subject = quota
     return subject, counter.group, counter.family
 
@@ -69,8 +71,8 @@ class Shares:
         self.processes = 0  # by the record, for a process that Redis has never told
         self._local, self._prefix = local, prefix
         self._answers: dict[str, Decision] = {}  # Redis's last about a quota, by subject
-        self._open: dict[tuple[str, str, int], dict[int, Counted]] = {}  # by family, and then id
-        self._fresh: set[tuple[str, str, int]] = set()  # the families read since Redis last worked
+        self._open: dict[Family, dict[int, Counted]] = {}  # by family, and then id
+        self._current: set[Family] = set()  # the families read since Redis last worked
         self._lock = threading.Lock()
         self._needed_at = self._read_at = 0.0
 
@@ -94,7 +96,7 @@ class Shares:
     def _is_open(self, counter: Counter, subject: str) -> bool:
         family = _family((counter, subject))
         known, _ = self._open.get(family, {}).get(counter.id, (None, ""))
-        return known is not None and _terms(known) == _terms(counter) and family in self._fresh
+        return known is not None and _terms(known) == _terms(counter) and family in self._current
 
     def open(self, quotas: Sequence[Counted], processes: int | None) -> None:
         """It may block. `processes` is None if Redis has never said."""
@@ -103,20 +105,20 @@ class Shares:
         records = self.record.read(quotas)
         with self._lock:
             if len(self._open) >= MAX_SHARES:
-                self._open, self._fresh = {}, set()
-            families: dict[tuple[str, str, int], dict[int, Counted]] = {}
+                self._open, self._current = {}, set()
+            families: dict[Family, dict[int, Counted]] = {}
             for (counter, subject), recorded in zip(quotas, records, strict=True):
                 family = _family((counter, subject))
                 families.setdefault(family, {})[counter.id] = counter, subject
                 if not self._is_open(counter, subject):
                     answered = self._answered(counter, subject, recorded.begins)
                     used = max(recorded.used_of(counter.rate.capacity), answered)
-                    left = -((used - counter.rate.capacity) // processes)
+                    left = -((used - counter.rate.capacity) // processes)  # its part, rounded up
                     # One that replaces a quota of this outage takes over what that served here.
                     afresh = family not in self._open
                     self._leave((counter, subject), recorded, processes, left, afresh)
             self._open |= families  # and so `tick` leaves the replaced ones alone
-            self._fresh.update(families)
+            self._current.update(families)
 
     def _answered(self, counter: Counter, subject: str, since: float) -> int:
         """What Redis last said was used, if all of that still counts."""
@@ -140,7 +142,7 @@ class Shares:
         """No share outlasts the whole quota, which other processes are spending too."""
         now = time.monotonic()
         if not down:
-            self._fresh = set()
+            self._current = set()
             if now - self._needed_at > _OVER_AFTER:
                 self._open = {}
         elif self._open and now - self._read_at >= _REREAD_EVERY:

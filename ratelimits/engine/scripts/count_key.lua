@@ -13,7 +13,7 @@ local function count_key(position, mode, now, cost, times, answer, unsaved)
   if key > 0 then  -- slots have no records
     stored = redis.call('GET', KEYS[key])
     if stored then expiry, stored_shape = struct.unpack(HEADER, stored) end
-    if stored_shape ~= shape or mode >= RESTORE or times < 0 then
+    if stored_shape ~= shape or mode >= RESTORE or times < 0 or cost < 0 then
       stored, rewrite = use('keys').open(position, stored, now)
     end
   end
@@ -56,7 +56,7 @@ local function count_key(position, mode, now, cost, times, answer, unsaved)
       if kind == FIXED_WINDOW and reset < answer.horizon then answer.horizon = reset end
     end
 
-    if rewrite and passes then rewrite.charged(row, units, more and more.prepaid or 0) end
+    if rewrite and passes then rewrite.charged(row, units, more or {}) end
     records, at = records .. record, at + size
     if record_expiry > latest then latest = record_expiry end
     row = row + (extras > 0 and extras or 1) * ROW_SIZE
@@ -66,6 +66,8 @@ local function count_key(position, mode, now, cost, times, answer, unsaved)
   if rewrite then
     return {unsaved, key, rewrite.close(records, latest)}, next_key
   elseif latest > expiry or HEADER_SIZE + #records ~= at - 1 then
+    -- Moves are last in a directory. With no shape, the next call drops those that have expired.
+    if latest > expiry and string.byte(stored, -ENTRY_SIZE) % KINDS > MOVES then shape = 0 end
     return {unsaved, key, records .. string.sub(stored, at), shape, latest, expiry}, next_key
   end
   return key > 0 and {unsaved, key, records} or unsaved, next_key

@@ -22,7 +22,8 @@ from ratelimits.reporting.usage.tallies import tallies
 def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Counter, int]:
     """In each quota's window. Live use cannot tell, once a quota has been changed or reset."""
     quotas = [counter for counter in live if counter.is_quota and not counter.group]
-    if quotas and conf().ENABLED:
+    growing = any(quota.serves_past_amount or live[quota].overage for quota in quotas)
+    if growing and conf().ENABLED:  # or else it is not worth the lock on history
         tallies().flush()
         collection.store_waiting()
     found: dict[Counter, int] = {}

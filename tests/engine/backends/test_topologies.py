@@ -6,11 +6,12 @@ import time
 
 import pytest
 from django.contrib.auth.models import User
-from django.test import Client
+from django.test import Client, RequestFactory
 
 from ratelimits import limiter, runtime
 from ratelimits.engine.backends.node import Node
 from ratelimits.engine.store import store
+from ratelimits.models import Limit
 from ratelimits.reporting import health, periodic
 from tests.support import policy
 from tests.support.docs import example
@@ -192,3 +193,16 @@ def test_each_subject_is_refunded_at_the_time_that_it_was_charged(db, clustered,
     for _ in range(3):
         limiter.settle(limiter.reserve(account, 7, "tokens").ticket, 1)
     assert limiter.reserve(account, 7, "tokens").decision.remaining == 0
+
+
+def test_a_ticket_is_settled_on_limits_with_other_subjects(db, clustered):
+    per_key = {"rate": "10/hour", "meter": "tokens", "per": "key"}
+    plan = policy.make_plan(per_key, per_key | {"per": "everyone"})
+    account = policy.make_account(plan)
+    request = RequestFactory().get(
+        "/api/", headers={"X-API-Key": policy.keyed_client(account).secret}
+    )
+    ticket = limiter.reserve(request, 7, "tokens").ticket
+    Limit.objects.create(plan=plan, rate="20/day", meter="tokens")
+    limiter.settle(ticket, 1)
+    assert limiter.reserve(request, 9, "tokens").decision.remaining == 0

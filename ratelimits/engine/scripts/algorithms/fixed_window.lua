@@ -98,4 +98,9 @@ local function history(record)
   return charges, ends
 end
 
-return {count = count, amend = amend, history = history}
+-- Others expire only once they are charged, but a look is enough to open a window.
+local function is_unused(record)
+  return select(7, struct.unpack(RECORD, record)) == 0
+end
+
+return {count = count, amend = amend, history = history, is_unused = is_unused}

@@ -3,22 +3,25 @@
 -- An amount of up to 60 has room for a slice for each charge, and is exact to the millisecond.
 --
 -- Record: the total, the open slice (its units, and the time from its first charge to its last),
--- and when the oldest slice frees. The open one frees at the record's expiry. The closed slices
--- follow, oldest first (slices.lua), and a usual call neither reads nor copies them.
+-- and the oldest slice (when it frees, and the same time as a part of WIDEST). The open one frees
+-- at the record's expiry. The closed slices follow, oldest first (slices.lua), and a usual call
+-- neither reads nor copies them.
 
-local RECORD = '<HI6dI5I4I6'
+local RECORD = '<HI6I6I5I4I6I2'
 local SIZE = 31
 local SLICE_SIZE = 9
+local WIDEST = 65535  -- 1/60 of the period
 local MOST = 1099511627775  -- in one slice: what five bytes hold, which is more than any amount
 
 local function count(stored, at, now, units, room, max_wait, amount, period, _, in_place)
-  local size, expiry, used, open, span, oldest, first = struct.unpack(RECORD, stored, at)
+  local size, expiry, used, open, span, oldest, oldest_span, first = struct.unpack(RECORD, stored, at)
   local from, to = first, at + size
   if expiry <= now then used, open, from = 0, 0, to end
   local read_slice = from < to and (oldest <= now or used > room) and use('slices')
   while from < to and oldest <= now do
     used, from = used - select(2, read_slice(stored, from, expiry, period)), from + SLICE_SIZE
     oldest = from < to and read_slice(stored, from, expiry, period) or 0
+    oldest_span = WIDEST
   end
 
   local wait, excess, next_slice = 0, used - room, from
@@ -32,17 +35,21 @@ local function count(stored, at, now, units, room, max_wait, amount, period, _, 
   if wait <= max_wait and units > 0 then
     local frees = now + period > expiry and now + period or expiry
     local width = amount <= 60 and used < amount and 1 or period / 60 - (period > 4e9 and 8 or 0)
-    span = open > 0 and span + frees - expiry or 0
-    if span >= width then
+    if open > 0 and span + frees - expiry >= width then
       local read, pack = use('slices')
-      closed, open, span = pack(expiry, open, period), 0, 0
-      if from == to then oldest = read(closed, 1, frees, period) end
+      closed, open = pack(expiry, open, period), 0
+      if from == to then
+        oldest = read(closed, 1, frees, period)
+        oldest_span = math.min(math.ceil((span + oldest - expiry) * 60 * WIDEST / period), WIDEST)
+      end
     end
+    span = open > 0 and span + frees - expiry or 0
     if open + units > MOST then units = MOST - open end
     expiry, total, open = frees, used + units, open + units
   end
 
-  local record = struct.pack(RECORD, SIZE + to - from + #closed, expiry, total, open, span, oldest)
+  local length = SIZE + to - from + #closed
+  local record = struct.pack(RECORD, length, expiry, total, open, span, oldest, oldest_span)
   if in_place and from == first and closed == '' then
     size = SIZE
   else
@@ -61,30 +68,34 @@ local read_slice, pack_slice = use('slices')
 
 -- The slices as {frees, units, opened}, oldest first. `opened` is when the first charge frees.
 local function unpack_slices(record, period)
-  local size, expiry, _, open, span = struct.unpack(RECORD, record)
+  local size, expiry, _, open, span, _, oldest_span = struct.unpack(RECORD, record)
   local slices = {}
   if open == 0 then return slices end
   for at = SIZE + 1, size, SLICE_SIZE do
     local frees, units = read_slice(record, at, expiry, period)
-    slices[#slices + 1] = {frees = frees, units = units, opened = frees - math.ceil(period / 60)}
+    local width = math.ceil(period / 60 * (#slices == 0 and oldest_span / WIDEST or 1))
+    slices[#slices + 1] = {frees = frees, units = units, opened = frees - width}
   end
   slices[#slices + 1] = {frees = expiry, units = open, opened = expiry - span}
   return slices
 end
 
 local function pack_slices(slices, period)
-  local packed, total, open = '', 0, nil
+  local packed, total, open, opened = '', 0, nil, nil
   for _, slice in ipairs(slices) do
     if slice.units > 0 then
       if open then packed = packed .. pack_slice(open.frees, open.units, period) end
       slice.units = math.min(slice.units, MOST)
-      total, open = total + slice.units, slice
+      total, open, opened = total + slice.units, slice, opened or slice.opened
     end
   end
   if not open then return BLANK end
   local oldest = #packed > 0 and read_slice(packed, 1, open.frees, period) or 0
   local span = open.frees - open.opened
-  return struct.pack(RECORD, SIZE + #packed, open.frees, total, open.units, span, oldest) .. packed
+  local oldest_span = math.min(math.ceil(math.max(oldest - opened, 0) * 60 * WIDEST / period), WIDEST)
+  local head =
+    struct.pack(RECORD, SIZE + #packed, open.frees, total, open.units, span, oldest, oldest_span)
+  return head .. packed
 end
 
 -- Charges put into the past, or a small amount that is raised, may leave a slice too many.
@@ -98,6 +109,7 @@ local function thin(record, period)
   end
   local earlier = table.remove(slices, closest)
   slices[closest].units = slices[closest].units + earlier.units
+  slices[closest].opened = earlier.opened
   return pack_slices(slices, period)
 end
 
@@ -113,7 +125,9 @@ local function amend(record, counter, now, units, when)
   while slices[place] and slices[place].frees < frees do place = place + 1 end
   if when == 0 then place = #slices end
   local slice = slices[place]
-  if slice and slice.frees - frees <= period / 60 then
+  if units < 0 and when > 0 and place == 1 and slice and frees < slice.opened then
+    return record  -- it never had that charge
+  elseif slice and slice.frees - frees <= period / 60 then
     slice.units = slice.units + units
     if units > 0 then slice.opened = math.min(slice.opened, frees) end
   elseif units > 0 then

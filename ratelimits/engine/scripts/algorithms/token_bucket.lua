@@ -75,8 +75,9 @@ local function redate(record, charged, emptied)
 end
 
 local function history(record, period)
-  local _, expiry, level, _, last, amount, charged, emptied = struct.unpack(RECORD, record)
-  local left = {time = charged, units = level, left_at = last, drains = amount / period}
+  local _, expiry, level, part, last, amount, charged, emptied = struct.unpack(RECORD, record)
+  local left_at = last - math.floor(part / math.max(amount, 1))  -- when it had no part drained
+  local left = {time = charged, units = level, left_at = left_at, drains = amount / period}
   return {level > 0 and left or nil}, expiry, emptied
 end
 

@@ -8,6 +8,7 @@ local function drains(counter)
   return counter.kind == TOKEN_BUCKET or counter.kind == LEAKY_BUCKET
 end
 
+-- `moves` are the record's, if it has taken over from another (moves.lua).
 local function count(moves, stored, at, now, units, room, max_wait, amount, period, row)
   local call, counter = read_call(), read_counter(row)
   local operations = algorithm(counter.kind)
@@ -24,11 +25,17 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
   end
   if call.mode == RESTORE then
     record = use('restore')(record, counter, now)
-  elseif call.mode ~= RESET then
-    record = use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
+  elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
+    moves = period >= DAY and use('moves').pack({}, nil, now, now + period) or nil
+  else
+    record, moves = use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
   end
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)
+  if moves then
+    more = more or {}
+    more.moves = moves
+  end
   if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end

@@ -15,7 +15,9 @@ local function as_window(log)
   return {kind = SLIDING_WINDOW, period = log.period, amount = FOREVER}
 end
 
--- Its charges, each made between `from` and `to`, and the time until which it counts any.
+-- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
+-- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
+-- to take, which `shortened` may lower. Only a window's charges may be taken as `early`.
 local function history_of(entry)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
@@ -41,7 +43,7 @@ end
 local function take_over(source, history, counter, now)
   local record = replay(history, counter, now)
   local expiry = math.min(select(2, struct.unpack(RECORD_HEAD, record)), LATEST)
-  return record, use('moves').record(history, source.moves, now, expiry)
+  return record, use('moves').pack(history, source.moves, now, expiry)
 end
 
 -- Also returns the time until it is whole.
@@ -113,15 +115,34 @@ function carry.first_record(new, entries, in_force, now, restored)
   return take_over(best, best_history, counter, now)
 end
 
--- SQL restores a quota under one algorithm. Its record under any other has missed that, and
--- gives way if it holds less.
-function carry.fuller(quota, other, now)
+local function fuller(quota, other, now)
   local counter, history = quota.counter, history_of(other)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
   local trial = counter.kind == SLIDING_LOG and as_window(quota) or counter
   local holds_less = used(quota.record, counter, now) < used(replay(history, trial, now), trial, now)
   if not holds_less then return quota.record, quota.moves end
   return take_over(other, history, counter, now)
+end
+
+local function is_unused(quota)
+  local is_unused_window = algorithm(quota.counter.kind).is_unused
+  if is_unused_window then return is_unused_window(quota.record) end
+  return select(2, struct.unpack(RECORD_HEAD, quota.record)) == 0
+end
+
+-- The quotas in `own` may have been opened before SQL restored `other`. The same quota by another
+-- algorithm gives way if it holds less. One that is unused loses its record, and so starts anew.
+function carry.catch_up(own, other, now)
+  for _, quota in ipairs(own) do
+    local is_heir = quota.family == other.family and quota.name ~= other.name
+    if is_heir and quota.record and quota.period >= DAY then
+      if quota.id == other.id then
+        quota.record, quota.moves = fuller(quota, other, now)
+      elseif not quota.moves and is_unused(quota) then
+        quota.record = nil
+      end
+    end
+  end
 end
 
 -- Whether a limit that comes back can go on with its retired record.

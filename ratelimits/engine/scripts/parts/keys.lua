@@ -7,7 +7,7 @@
 local keys = {}
 
 -- For a key that is new, or has another budget's shape. Returns a value that starts with this
--- budget's records, and a table: `charged(row, units, prepaid)` is told of each charge,
+-- budget's records, and a table: `charged(row, units, more)` is told of each charge,
 -- `close(records, expiry)` gives the arguments for `save`, and `moves` has any moves by row.
 function keys.open(position, stored, now)
   local key, shape, last_row, next_key, first_row = struct.unpack(KEY, ARGV[1], position)

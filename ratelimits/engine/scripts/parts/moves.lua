@@ -17,12 +17,12 @@ local MOST = 120
 
 local moves = {}
 
-local function read(record)
+local function read(packed)
   local found = {}
-  for at = HEAD_SIZE + 1, #(record or ''), MOVE_SIZE do
+  for at = HEAD_SIZE + 1, #(packed or ''), MOVE_SIZE do
     local move = {}
     move.from, move.to, move.placed, move.units, move.whole, move.drains, move.left_at =
-      struct.unpack(MOVE, record, at)
+      struct.unpack(MOVE, packed, at)
     found[#found + 1] = move
   end
   return found
@@ -41,11 +41,12 @@ end
 
 -- For an heir that has taken these charges, each with the fields of a move, from a source whose
 -- own moves were `earlier`.
-function moves.record(charges, earlier, now, expiry)
+function moves.pack(charges, earlier, now, expiry)
   local list = {}
   for _, move in ipairs(read(earlier)) do
     for _, charge in ipairs(charges) do
       if charge.from <= move.placed and move.placed <= charge.to then
+        move.whole = move.whole + charge.whole - charge.units
         move.placed, move.units = charge.placed, math.min(move.units, charge.units)
         list[#list + 1] = move
         break
@@ -58,8 +59,8 @@ end
 
 -- For a refund of units that were charged at `when`. Returns each amendment that the heir needs, as
 -- {units, when}, and its moves afterwards.
-function moves.refund(record, units, when)
-  local list, _, expiry, taken_at = read(record), struct.unpack(HEAD, record)
+local function refund(packed, units, when)
+  local list, _, expiry, taken_at = read(packed), struct.unpack(HEAD, packed)
   for _, move in ipairs(list) do
     if move.from <= when and when <= move.to then
       local drained = math.floor(math.max(move.left_at - when, 0) * move.drains)
@@ -71,17 +72,15 @@ function moves.refund(record, units, when)
       return {{move.units - held, move.placed}, later}, pack(list, expiry, taken_at)
     end
   end
-  return {{-units, when}}, record
+  return {{-units, when}}, packed
 end
 
--- As an algorithm's `amend`, for a record that may have moves. Also returns the moves afterwards.
-function moves.amend(amend, record, heir, counter, now, units, when)
+-- As an algorithm's `amend`, for a record that may have `packed` moves. Also returns those.
+function moves.amend(amend, packed, record, counter, now, units, when)
   local steps = {{units, when}}
-  if record and units < 0 then steps, record = moves.refund(record, -units, when) end
-  for _, step in ipairs(steps) do
-    heir = amend(heir, counter, now, step[1], step[2])
-  end
-  return heir, record
+  if packed and units < 0 then steps, packed = refund(packed, -units, when) end
+  for _, step in ipairs(steps) do record = amend(record, counter, now, step[1], step[2]) end
+  return record, packed
 end
 
 return moves

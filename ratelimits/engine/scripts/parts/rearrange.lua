@@ -9,7 +9,6 @@
 local read_counter, read_call = use('arguments')
 
 local UNKNOWN = 1  -- the expiry of a key that may exist
-local MOVES = 8  -- added to a record's name, it names that record's moves (moves.lua)
 
 local function read_entry(directory, at, record)
   local name, family, seconds, retired = struct.unpack(ENTRY, directory, at)
@@ -85,10 +84,9 @@ return function(key, shape, first_row, last_row, stored, now)
     own[#own + 1], by_id[entry.id], entry.counter = entry, entry, counter
     whole[entry.family], by_row[row] = counter.whole, entry
   end
-  for _, entry in ipairs(found) do  -- the same quota, by another algorithm
-    local quota = not entry.counter and entry.retired == 0 and entry.period >= DAY and by_id[entry.id]
-    if quota and quota.record and quota.name ~= entry.name and quota.counter.whole then
-      quota.record, quota.moves = use('carry').fuller(quota, entry, now)
+  for _, entry in ipairs(found) do  -- a quota that is replaced now, and that SQL may have restored
+    if not entry.counter and entry.retired == 0 and entry.period >= DAY and whole[entry.family] then
+      use('carry').catch_up(own, entry, now)
     end
   end
   local rewrite = {moves = {}}
@@ -122,14 +120,12 @@ return function(key, shape, first_row, last_row, stored, now)
     old_expiry = UNKNOWN
   end
 
-  function rewrite.charged(row, units, from_credits)
+  function rewrite.charged(row, units, more)
     local entry = by_row[row]
     local family = entry.family
-    if entry.moves and units < 0 then
-      entry.moves = select(2, use('moves').refund(entry.moves, -units, call.since))
-    end
+    entry.moves = more.moves or entry.moves
     if call.mode < RESTORE and whole[family] then
-      charged[family], prepaid[family] = units, (prepaid[family] or 0) + from_credits
+      charged[family], prepaid[family] = units, (prepaid[family] or 0) + (more.prepaid or 0)
     end
   end
   function rewrite.close(records)
@@ -138,11 +134,6 @@ return function(key, shape, first_row, last_row, stored, now)
       local units = entry.retired > 0 and charged[entry.family] or 0
       if units ~= 0 and entry.period >= DAY then units = units - prepaid[entry.family] end
       if units ~= 0 then use('carry').charge(entry, now, units, call.since) end
-    end
-    -- A restore that had nothing to put back leaves no record, which would stop a later takeover.
-    if call.mode == RESTORE and #own == 1 and own[1].record == BLANK then
-      table.remove(entries, 1)
-      edited, shape = true, 0
     end
     -- A charge to one meter leaves the records in the order that requests read them.
     local same = call.mode >= CHARGE and not edited and #entries == #found

@@ -54,7 +54,8 @@ return function(record, counter, now)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
-    if ends <= now or (total <= used and not forgot) then return end
+    local misdated = used == 0 and ends ~= now + reset  -- it opened on another calendar
+    if ends <= now or (total <= used and not (forgot or misdated)) then return end
     add(0, 0, ends, forgot and share)
     total = 0
     for _, charge in ipairs(charges) do

@@ -14,7 +14,7 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import CHARGE
+from ratelimits.engine.protocol import CHARGE, Restore
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
 from ratelimits.models.history import moment
@@ -158,6 +158,8 @@ def _with_holds(using: str, held: Collection[Hold]) -> dict[str, posting.Books]:
 
 def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
+    if ledger.is_fixed:  # its window may have opened on an earlier calendar
+        store().restore(_apart(ledger.counter), subject, Restore((), ledger.ends, ledger.share))
     for at, units in reversed(ledger.counting(clock.now() * 1000)):
         if part := min(units, owed):
             store().amend(_apart(ledger.counter), subject, CHARGE, part, 1, at)

@@ -1,0 +1,65 @@
+"""A refund finds its charge in the limit that has taken over, and takes no other's units."""
+
+import pytest
+
+from ratelimits.engine.protocol import CHARGE, HIT, Call
+from ratelimits.engine.rates import DAY, HOUR, Rate
+from ratelimits.engine.store import store
+from tests.engine.calls import plan, run, used
+
+pytestmark = pytest.mark.usefixtures("host")
+
+
+def limit(rate, algorithm="fixed_window"):
+    return plan(Rate.parse(rate, algorithm=algorithm))
+
+
+def test_a_refund_that_an_outage_has_delayed(clock):
+    minute, month = limit("100/minute"), limit("1000/month")
+    clock.advance(1)
+    at = run(minute, HIT, 50).at
+    for budget, later in ((minute, 5), (month, 1), (month, 120)):
+        clock.advance(later)
+        run(budget, HIT, 1)
+    store().debts.add_refund(month, ("k",), Call(CHARGE, 50, -1, at))
+    store().pay_debts()
+    assert used(month) == [3]
+
+
+def test_a_limit_that_took_a_part_from_another_heir_stays_spent(clock):
+    day = limit("20/day")
+    at = run(limit("1000/week", "sliding_window"), HIT, 10).at
+    clock.advance(1)
+    run(limit("1000/month"), HIT, 90)
+    clock.advance(1)
+    assert not run(day, HIT, 1)
+    clock.advance(1)
+    run(day, CHARGE, 10, -1, at)
+    assert used(day) == [20]
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+)
+def test_a_limit_that_was_added_later_gives_nothing_back(clock, algorithm):
+    month = Rate.parse("1000/month")
+    at = run(plan(month), HIT, 500).at
+    both = plan(month, Rate.parse("50/day", algorithm=algorithm))
+    for _ in range(2):
+        clock.advance(5)
+        assert run(both, HIT, 25)
+    run(both, CHARGE, 500, -1, at)
+    assert used(both) == [50, 50]
+
+
+def test_a_busy_key_does_not_keep_its_moves_for_good(clock):
+    hour, month = limit("1000/hour", "sliding_window"), limit("100000/month")
+    for _ in range(59):
+        run(hour, HIT, 1)
+        clock.advance(61)
+    for pause in [2 * HOUR] + [5 * DAY] * 20:
+        run(month, HIT, 1)
+        clock.advance(pause)
+    keys = [month.keys(store().prefix, (subject,))[0] for subject in ("k", "new")]
+    run(month, HIT, 1, subject="new")
+    assert len({len(store().command("GET", key)) for key in keys}) == 1
