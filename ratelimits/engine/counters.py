@@ -109,6 +109,8 @@ class Counter:
         (amount, period, algorithm, *rest), calendar, group, meter, shadow, *last = dumped[:8]
         rate = Rate(amount, period, Algorithm(algorithm), *rest)
         more = dict(*dumped[8:])
+        if last[1] and rate.period and not more:  # a limit's row, as the first release dumped it
+            more = {"carries": True, "family_id": _checksum(f":{meter}:")}
         more["credits"] = tuple(Credit(*credit) for credit in more.get("credits", ()))
         more["credit"] = Credit(*more["credit"]) if "credit" in more else None
         return cls(rate, 0, group, meter, shadow, 0.0, Calendar(*calendar), *last, **more)

@@ -76,17 +76,20 @@ class Reservation:
         held, self._units = self._units, 0
         covered, now = min(units, held), clock.now() * 1000
         more, first, told = Decision(True, at=now), False, False
+        # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
+        has_quota = any(counter.is_quota for counter, _ in self._metering.payer.counted)
+        taker = self._metering if has_quota else self._in_force
         owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
         try:
             first = await self._metering.is_first(aio, self._name)
             told = covered == held or (first and await self._give_back(aio, held - units, owed))
             if first and units > held:
-                more = await self._in_force.add(aio, units - held)
+                more = await taker.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
             when = max(now, at) if told and not owed else 0
             ended = Estimate(self._metering.payer.counted, at, -held, when, owed)
-            rest = Charge(self._in_force.payer.counted, [(more.at, units - held)], owed=more.owed)
+            rest = Charge(taker.payer.counted, [(more.at, units - held)], owed=more.owed)
             self._tally(covered, first, ended, rest if units > held else None)
 
     def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
@@ -156,6 +159,8 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
         decision = await store().hit(aio, *metering.budget(), units)
         if decision and decision.degraded and not decision.owed:  # no refund would know its time
             store().debts.add_unanswered(*metering.budget(), units)
+        if decision and decision.degraded:
+            store().shares.note_estimate(*metering.budget(), decision.at, units)
     if not decision.allowed:
         raise as_exception(of_decision(decision, units, charged_to=metering.meter))
     reservation, told = (

@@ -6,10 +6,13 @@ from django.db import migrations, models
 
 
 def finish_restoring(apps: Any, schema_editor: Any) -> None:
-    """A loss of Redis that was noticed and not yet made good is now marked on each quota."""
+    """Each quota is restored, which tells Redis its period, so that another can take over from it.
+
+    After a loss of Redis that was noticed and not yet made good, it is rebuilt.
+    """
     using = schema_editor.connection.alias
-    if apps.get_model("ratelimits", "Run").objects.using(using).filter(loss__gt=0).exists():
-        apps.get_model("ratelimits", "Quota").objects.using(using).update(repair=1)
+    lost = apps.get_model("ratelimits", "Run").objects.using(using).filter(loss__gt=0).exists()
+    apps.get_model("ratelimits", "Quota").objects.using(using).update(repair=2 if lost else 1)
 
 
 def copy_accounts_usage(apps: Any, schema_editor: Any) -> None:

@@ -108,6 +108,7 @@ class Ledger:
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
         self._opened_with = {}  # for each limit that may have been opened, its lowest amount since
         self._new_amount_at = {}  # for each limit, when its amount last changed
+        self._rolled_back = []
         self._before_outage = set()  # a short one may come back with a count that missed it
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
@@ -177,7 +178,7 @@ class Ledger:
             stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
             heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
-            for heir in heirs:
+            for heir in (x for x in heirs if self._replaced.get(x, 0) <= now):  # or it has its own
                 has_own_count = not heir.is_quota and heir in self._before_outage
                 offered = [charge for charge in counted if charge.dated or not has_own_count]
                 for charge in _handed_over(offered, old, heir, self._opened_with[heir]):
@@ -195,6 +196,8 @@ class Ledger:
             if old in gone and counted and (self.redis_up or old.is_quota):
                 last = counted[-1].at + old.seconds
                 self._replaced[old] = self._window(old, now).ends if old.is_fixed else last
+            elif old in gone and old.is_quota and old.is_fixed and self.most(old, now):
+                self._replaced[old] = self._window(old, now).ends  # it may hold part of a charge
         for heir in self._uncharged & self.amounts.keys() & amounts.keys():
             counted = self._counted(heir, now)  # it may take over only now, and never in debt
             for charge in set(counted) - set(_newest(counted, amounts[heir])):
@@ -272,6 +275,10 @@ class Ledger:
     def is_unsure(self, limit, now):
         return now < self._unsure_until.get(limit, 0)
 
+    def roll_back(self):
+        """An old dump may hold the estimates of short limits, which only Redis has."""
+        self._rolled_back = [charge for charge in self.charges if charge.unused]
+
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
         self.redis_up, self._before_outage = redis_up, set(self._ever)
@@ -330,6 +337,8 @@ class Ledger:
 
     def most(self, limit, now):
         made = [(c.latest, c.units) for c in self.charges if c.meter == limit.meter]
+        if not limit.is_quota:
+            made += [(c.latest, c.unused) for c in self._rolled_back if c.meter == limit.meter]
         if limit.is_bucket:
             return _level(made, now, Fraction(min(self._rates(limit)), limit.seconds))
         if not limit.is_fixed:

@@ -395,6 +395,8 @@ class Promises(RuleBasedStateMachine):
     def stop_redis(self, comes_back):
         if comes_back == "as it was":
             self.site.back_up_redis()
+        else:
+            self.ledger.roll_back()
         self.site.stop_redis()
         self._recover(redis_lost=True)
 

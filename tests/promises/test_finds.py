@@ -5,9 +5,12 @@ from unittest import mock
 import pytest
 
 from ratelimits import limiter, runtime
-from ratelimits.models import Endpoint, Hold
+from ratelimits.engine.backends.server import Server
+from ratelimits.engine.outage.fallback import Fallback
+from ratelimits.models import Endpoint, Hold, Quota
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
+from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS, moment
@@ -485,3 +488,74 @@ def test_a_spent_quota_stays_spent_while_redis_is_empty_and_sql_is_down(site):
     site.wait(RECOVERY)
     assert not limiter.admit(account)
     assert account.statement().lines["cost"].overage == 0
+
+
+@pytest.mark.parametrize(
+    "algorithm", ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+)
+@pytest.mark.parametrize("processes", [1, 4])
+def test_a_share_gets_back_what_a_task_settles_in_another_process(site, algorithm, processes):
+    account = make_account(make_plan({"rate": "1200/month", "algorithm": algorithm}))
+    assert limiter.admit(account, cost=400)
+    site.stop_redis()
+    site.wait(RECOVERY)
+    site.enter_context(mock.patch.object(Server, "processes", processes))
+    for _ in range(12):
+        ticket = limiter.reserve(account, 100).ticket
+        with mock.patch.object(Fallback, "_locally"):  # that process's own share
+            limiter.settle(ticket, 5)
+        site.wait(2)
+    assert_left(account, 800 // processes - 12 * 5)
+
+
+@pytest.mark.parametrize("overage", [0, 2])
+def test_a_log_gives_back_once_with_or_without_overage(site, overage):
+    account = make_account(
+        make_plan({"rate": "1000/day", "algorithm": "sliding_log", "overage": overage})
+    )
+    for estimate, real in ((900, 100), (50, 40)):
+        limiter.reserve(account, estimate).settle(real)
+        site.wait(1)
+    assert [quota.used for quota in account.usage()] == [140]
+
+
+@pytest.mark.parametrize("period", ["day", "month"])
+def test_what_an_estimate_did_not_cover_is_billed_by_its_plan(site, period):
+    account = make_account(make_plan({"rate": f"1000/{period}", "overage": None}))
+    account.credits.create(meter="cost", units=200)
+    limiter.charge(account, 900)
+    ticket = limiter.reserve(account, 500).ticket
+    site.wait(1)
+    account.change_plan(make_plan("5000/month", slug="bigger"))
+    site.wait(1)
+    limiter.settle(ticket, 800)
+    periodic.run()
+    line = account.statement().lines["cost"]
+    assert (line.used, line.from_credits, line.overage) == (1700, 200, 500)
+
+
+def test_a_new_process_keeps_spent_quotas_spent_while_another_restores_them(site):
+    account = make_account(make_plan("10/month"))
+    assert limiter.admit(account, cost=10)
+    periodic.run()
+    site.restart()
+    site.redis.client.flushall()
+    restore.check_for_loss()
+    assert not limiter.admit(account)
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+@pytest.mark.parametrize("failure", ["emptied", "stopped"])
+def test_a_sliding_total_of_the_first_release_outlasts_a_new_call(site, algorithm, failure):
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm}))
+    periodic.run()
+    site.wait(5)
+    assert limiter.admit(account, cost=8)
+    periodic.run()
+    Quota.objects.update(spent="")
+    site.wait(HOUR)
+    assert limiter.admit(account)
+    periodic.run()
+    site.redis.client.flushall() if failure == "emptied" else site.stop_redis()
+    site.wait(RECOVERY)
+    assert_left(account, 1)

@@ -1,6 +1,7 @@
 """Load the released rows, migrate, use the site as its customers would, and print what is found."""
 
 import json
+import sys
 from datetime import timedelta
 
 import django
@@ -128,6 +129,19 @@ def tickets():
     return {"tokens": tokens, "slot": [*free, slot_is_free()]}
 
 
+def edited():
+    """Before any call of this release, the month becomes a year."""
+    from ratelimits.models import Account, Limit
+
+    def used():
+        return [entry.used for entry in acme.usage() if entry.meter == "tokens"]
+
+    acme, row = Account.objects.get(slug="acme"), Limit.objects.get(meter="tokens")
+    before, row.rate = used(), "1000/year"
+    row.save()
+    return [before, used()]
+
+
 if __name__ == "__main__":
     django.setup()
     from ratelimits.scheduler import Scheduler
@@ -136,5 +150,5 @@ if __name__ == "__main__":
     Scheduler.paused = True
     with manual_clock(NOON):
         load_and_migrate()
-        found = {step.__name__: step() for step in (rows, history, counts, access, logins, tickets)}
+        found = {step: globals()[step]() for step in sys.argv[1:]}
     print(json.dumps(found, default=str))

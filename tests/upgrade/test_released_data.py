@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 
@@ -21,14 +22,13 @@ def database_settings():
     """An empty database on the run's PostgreSQL, if it has one."""
     if not (port := os.environ.get("TEST_POSTGRES_PORT")):
         return ""
-    name = f"upgrade_{os.getpid()}"
+    name = f"upgrade_{secrets.token_hex(4)}"
     with psycopg.connect(host="127.0.0.1", port=port, user="postgres", autocommit=True) as server:
         server.execute(f"CREATE DATABASE {name}")
     return f"from tests.site.settings import DATABASES\nDATABASES['default']['NAME'] = {name!r}\n"
 
 
-@pytest.fixture(scope="module")
-def found(tmp_path_factory):
+def reopened(folder, *steps):
     if not REDIS_SERVER:
         pytest.skip(NO_REDIS)
     with RedisServer() as redis:
@@ -36,11 +36,22 @@ def found(tmp_path_factory):
             name, *arguments = json.loads(line)
             redis.client.execute_command(name, *(str(a).encode("latin-1") for a in arguments))
         settings = "RATELIMITS = {'TIMEOUT': 5}\n" + database_settings()
-        site = Site(tmp_path_factory.mktemp("site"), redis.url, settings, migrated=False)
-        command = [sys.executable, "-m", "tests.upgrade.reopen"]
+        site = Site(folder, redis.url, settings, migrated=False)
+        command = [sys.executable, "-m", "tests.upgrade.reopen", *steps]
         done = subprocess.run(command, env=site.env, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    steps = ("rows", "history", "counts", "access", "logins", "tickets")
+    return reopened(tmp_path_factory.mktemp("site"), *steps)
+
+
+def test_a_new_period_takes_over_a_count_that_no_call_has_opened(tmp_path):
+    before, after = reopened(tmp_path, "history", "edited")["edited"]
+    assert after == before != [0]
 
 
 def test_every_row_keeps_its_values(found):

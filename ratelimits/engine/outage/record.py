@@ -20,6 +20,7 @@ class Recorded(NamedTuple):
     begins: float = 0  # earlier use no longer counts
     ends: int = 0  # of a fixed window
     share: float = 0  # of the amount, that a short one withholds
+    known: bool = False  # the record has this quota, and could be read
 
     @property
     def spent(self) -> int:
@@ -55,7 +56,7 @@ class Record:
         return 1
 
     def catch_up(self, subjects: Sequence[str]) -> bool:
-        """Restore their quotas, if Redis has a loss that nobody has noticed. It may block.
+        """Restore their quotas, if Redis has a loss that is not yet made good. It may block.
 
         Returns whether there is such a loss.
         """

@@ -12,8 +12,9 @@ from ratelimits.engine.backends.local import Local
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, Counter
 from ratelimits.engine.decision import Decision
+from ratelimits.engine.outage.estimates import Estimates
 from ratelimits.engine.outage.record import Counted, Record, Recorded
-from ratelimits.engine.protocol import CHARGE, Call
+from ratelimits.engine.protocol import CHARGE, PEEK, Call, Restore
 from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.engine.scripts import SCRIPT
 
@@ -73,6 +74,7 @@ class Shares:
         self._answers: dict[str, Decision] = {}  # Redis's last about a quota, by subject
         self._open: dict[Family, dict[int, Counted]] = {}  # by family, and then id
         self._current: set[Family] = set()  # the families read since Redis last worked
+        self._estimates: dict[tuple[Family, int], Estimates] = {}  # of open shares
         self._lock = threading.Lock()
         self._needed_at = self._read_at = 0.0
 
@@ -83,6 +85,12 @@ class Shares:
 
     def forget(self, subject: str) -> None:
         self._answers.pop(subject, None)
+
+    def note_estimate(self, budget: Budget, subjects: Subjects, at: float, units: int) -> None:
+        for counter in budget.quotas.counters:
+            estimates = self._estimates.get((_family((counter, subjects[counter.per])), counter.id))
+            if estimates is not None:
+                estimates.add(at, units)
 
     def unopened(self, budget: Budget, subjects: Subjects) -> list[Counted]:
         """Whole families, of which at least one quota is new here or has been edited."""
@@ -105,7 +113,7 @@ class Shares:
         records = self.record.read(quotas)
         with self._lock:
             if len(self._open) >= MAX_SHARES:
-                self._open, self._current = {}, set()
+                self._close_all()
             families: dict[Family, dict[int, Counted]] = {}
             for (counter, subject), recorded in zip(quotas, records, strict=True):
                 family = _family((counter, subject))
@@ -116,9 +124,13 @@ class Shares:
                     left = -((used - counter.rate.capacity) // processes)  # its part, rounded up
                     # One that replaces a quota of this outage takes over what that served here.
                     afresh = family not in self._open
-                    self._leave((counter, subject), recorded, processes, left, afresh)
+                    held = self._leave((counter, subject), recorded, processes, left, afresh)
+                    self._estimates[family, counter.id] = Estimates(recorded, held)
             self._open |= families  # and so `tick` leaves the replaced ones alone
             self._current.update(families)
+
+    def _close_all(self) -> None:
+        self._open, self._current, self._estimates = {}, set(), {}
 
     def _answered(self, counter: Counter, subject: str, since: float) -> int:
         """What Redis last said was used, if all of that still counts."""
@@ -144,27 +156,48 @@ class Shares:
         if not down:
             self._current = set()
             if now - self._needed_at > _OVER_AFTER:
-                self._open = {}
+                self._close_all()
         elif self._open and now - self._read_at >= _REREAD_EVERY:
             self._read_at = now
-            quotas = [quota for family in list(self._open.values()) for quota in family.values()]
-            for (counter, subject), recorded in zip(quotas, self.record.read(quotas), strict=True):
-                if recorded.spent and counter.overage is not None:
-                    others = counter.overage * (processes - 1) // processes
-                    left = counter.rate.capacity + others - recorded.used_of(counter.rate.capacity)
-                    self._leave((counter, subject), recorded, processes, left)
+            self._reread(processes)
+
+    def _reread(self, processes: int) -> None:
+        quotas = [quota for family in list(self._open.values()) for quota in family.values()]
+        estimates = {q: e for q in quotas if (e := self._estimates.get((_family(q), q[0].id)))}
+        # Before the record, so that it has all that these do.
+        held = {q: self._run(q, processes, Call(PEEK, 0)).readings[0].used for q in estimates}
+        for quota, recorded in zip(quotas, self.record.read(quotas), strict=True):
+            if quota in estimates and recorded.known:
+                for at, units in estimates[quota].settled(recorded, held[quota]):
+                    self._run(quota, processes, Call(CHARGE, units, -1, at))
+            capacity, overage = quota[0].rate.capacity, quota[0].overage
+            if recorded.spent and overage is not None:
+                others = overage * (processes - 1) // processes
+                left = capacity + others - recorded.used_of(capacity)
+                self._leave(quota, recorded, processes, left)
 
     def _leave(
         self, quota: Counted, recorded: Recorded, processes: int, left: int, afresh: bool = False
-    ) -> None:
-        """Raise the local count until at most `left` of the share remains, overage aside."""
+    ) -> int:
+        """Raise the local count until at most `left` of the share remains, overage aside.
+
+        Returns that count.
+        """
         counter, subject = quota
-        # One that starts afresh leaves the rest of its family alone, which may still be in force.
-        alone = replace(counter.apart() if afresh else counter, credits=())
-        mine = share(Budget.alone(alone), processes, 1)
+        if afresh:  # it leaves the rest of its family alone, which may still be in force
+            quota = counter.apart(), subject
+        else:  # a charge takes over from the quotas that it replaces; a restore does not
+            self._run(quota, processes, Call(CHARGE, 0))
+        capacity = _alone(counter, processes).counters[0].rate.capacity
+        held = recorded.scaled(capacity, capacity - left)._replace(afresh=afresh)
+        return self._run(quota, processes, held).readings[0].used
+
+    def _run(self, quota: Counted, processes: int, call: Call | Restore) -> Decision:
+        counter, subject = quota
+        mine = _alone(counter, processes)
         keys, spec = mine.keys(self._prefix, (subject,)), mine.spec(clock.now())
-        if not afresh:  # a charge takes over from the quotas that it replaces; a restore does not
-            self._local.script(SCRIPT, keys, spec, Call(CHARGE, 0).pack())
-        capacity = mine.counters[0].rate.capacity
-        held = recorded.scaled(capacity, capacity - left)
-        self._local.script(SCRIPT, keys, spec, held._replace(afresh=afresh).pack())
+        return mine.read(self._local.script(SCRIPT, keys, spec, call.pack()), PEEK)
+
+
+def _alone(quota: Counter, processes: int) -> Budget:
+    return share(Budget.alone(replace(quota, credits=())), processes, 1)

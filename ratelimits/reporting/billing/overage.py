@@ -1,6 +1,6 @@
 """The overage that an account has been billed so far, quota by quota."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from django.db.models import Sum
@@ -10,7 +10,7 @@ from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Reading
 from ratelimits.engine.rates import Algorithm
-from ratelimits.models import Account, Excess, Quota
+from ratelimits.models import Account, Excess, PastTerms, Quota
 from ratelimits.models.history import moment
 from ratelimits.reporting.billing import statements
 from ratelimits.reporting.usage import collection
@@ -18,12 +18,13 @@ from ratelimits.reporting.usage.ledger import Ledger, place, window_at
 from ratelimits.reporting.usage.meters import QUARTER_HOUR
 from ratelimits.reporting.usage.tallies import tallies
 
+_STORED_WITHIN = 300  # seconds
+
 
 def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Counter, int]:
     """In each quota's window. Live use cannot tell, once a quota has been changed or reset."""
     quotas = [counter for counter in live if counter.is_quota and not counter.group]
-    growing = any(quota.serves_past_amount or live[quota].overage for quota in quotas)
-    if growing and conf().ENABLED:  # or else it is not worth the lock on history
+    if quotas and conf().ENABLED and _may_be_unstored(account, [live[quota] for quota in quotas]):
         tallies().flush()
         collection.store_waiting()
     found: dict[Counter, int] = {}
@@ -36,6 +37,14 @@ def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Co
             quota = max(billed or on_meter, key=lambda quota: (not quota.label, quota.rate.period))
             found[quota] = _of_meter(account, quota)
     return found
+
+
+def _may_be_unstored(account: Account, live: Iterable[Reading]) -> bool:
+    """Storing what waits takes the lock on history, which most accounts can do without."""
+    if any(quota.serves_past_amount or used > quota.rate.capacity for quota, used, _ in live):
+        return True
+    lately = moment(clock.now() - _STORED_WITHIN)
+    return PastTerms.objects.filter(account=account, until__gt=lately).exists()
 
 
 def _of_meter(account: Account, quota: Counter) -> int:

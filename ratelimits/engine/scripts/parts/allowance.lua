@@ -67,6 +67,10 @@ return function(count)
     local function look(within)
       return count(stored, at, now, 0, within, -1, amount, period, row)
     end
+    local function still_counts(used)  -- the charge that is refunded
+      if quota.kind ~= SLIDING_LOG then return charge(units) + units < used end
+      return call.since == 0 or call.since + period > now  -- trying it would write to the log
+    end
     local function over(used) return math.max(used - quota.capacity, 0) end
 
     local before, wait, reset, record, expiry, size, more = look(FOREVER)
@@ -79,7 +83,7 @@ return function(count)
       wait = room < 0 and FOREVER or select(2, look(room))
     elseif max_wait >= 0 then
       if units < 0 then  -- in reverse: overage, credits, quota
-        local same_window = before == 0 or charge(units) + units < before
+        local same_window = before == 0 or still_counts(before)
         local latest = since_last_draw(credits, over(before))
         local rest = -units - (same_window and math.min(-units, latest) or 0)
         paid = -give_back(credits, rest, now, call.since, same_window)

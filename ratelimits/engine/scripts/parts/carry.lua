@@ -124,7 +124,10 @@ local function fuller(quota, other, now)
   return take_over(other, history, counter, now)
 end
 
+-- One with moves has taken over or been reset already, and credits may have paid for all the use
+-- of one with extras.
 local function is_unused(quota)
+  if quota.moves or quota.counter.extras > 0 then return false end
   local is_unused_window = algorithm(quota.counter.kind).is_unused
   if is_unused_window then return is_unused_window(quota.record) end
   return select(2, struct.unpack(RECORD_HEAD, quota.record)) == 0
@@ -138,7 +141,7 @@ function carry.catch_up(own, other, now)
     if is_heir and quota.record and quota.period >= DAY then
       if quota.id == other.id then
         quota.record, quota.moves = fuller(quota, other, now)
-      elseif not quota.moves and is_unused(quota) then
+      elseif is_unused(quota) then
         quota.record = nil
       end
     end

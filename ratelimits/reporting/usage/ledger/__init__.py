@@ -63,6 +63,9 @@ class Ledger:
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
     overage: int = 0  # of a fixed window's units, those that were billed as that
+    # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
+    # it frees, so it counts only where Redis, which knows that, is lost or down.
+    undated: list[list[int]] = field(default_factory=list)
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
 
@@ -73,10 +76,20 @@ class Ledger:
             return cls(counter, ends, *json.loads(row.spent))
         rate = counter.rate
         periods = row.used / max(rate.amount, 1) if rate.algorithm in BUCKETS else 1
-        return cls(counter, ends, 0, [[ends - round(periods * rate.period * 1000), row.used]])
+        ledger, total = cls(counter, ends), [[ends - round(periods * rate.period * 1000), row.used]]
+        return replace(ledger, undated=total) if ledger.slides else replace(ledger, entries=total)
+
+    def with_undated(self) -> Self:
+        if not self.undated:
+            return self
+        whole = replace(self, entries=[entry[:] for entry in self.entries], undated=[], ended=[])
+        for entry in self.undated:
+            whole.add(self.counter, *entry)
+        return whole
 
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
+        kept += [self.undated] if self.undated else []
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -168,6 +181,7 @@ class Ledger:
         if self.is_fixed and self.entries and at >= self.ends:
             self._end_window(self.ends, self.used(self.ends - 1))
         was, rate = self.counter.rate, counter.rate
+        self.undated = [entry for entry in self.undated if entry[0] + self._period > at]
         earlier: list[list[int]] = []
         if rate.algorithm is not was.algorithm:
             earlier, self.entries, self.ends = self.entries, [], 0
@@ -196,6 +210,7 @@ class Ledger:
         def weight(old: Ledger) -> list[int]:
             return [sum(n for t, n in old.entries if t >= edge) for edge in (since, self.begins)]
 
+        replaced = (x if x._period > self._period else x.with_undated() for x in replaced)
         source = max(replaced, key=weight, default=Ledger(self.counter))
         heir = replace(self, entries=[[at, 0]])
         taken = [entry for entry in source.entries if entry[0] >= self.begins]

@@ -225,8 +225,6 @@ class Books:
         if name not in self._ledgers:
             ledger = self._ledgers[name] = Ledger.of(self._rows[name])
             ledger.exact = self._exact
-            if not self._rows[name].spent and ledger.slides:
-                ledger.entries = []  # nothing says when each unit of a bare total stops counting
         return self._ledgers[name]
 
     def changed_rows(self, tenant_name: str | None) -> Iterator[Quota]:

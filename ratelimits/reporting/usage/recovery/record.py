@@ -50,7 +50,7 @@ class SQLRecord(Record):
             return False
         tallies()  # which starts the watch, and with it the restoring of everyone else
         try:
-            if lost := restore.has_unnoticed_loss():
+            if lost := restore.has_unrepaired_loss():
                 restore.raise_quotas(subjects)
         except (Error, Unavailable):  # the watch makes up for it when they are back
             return False
@@ -90,9 +90,9 @@ def _recorded(books: posting.Books, counter: Counter, now: int) -> Recorded:
     """As if a call had just been posted, which applies any edit since the last one."""
     begins = books.ledger(counter).begins
     books.post(spent_of(counter, ())._replace(first=now), 0)
-    own = books.ledger(counter)
+    own = books.ledger(counter).with_undated()
     window = (own.ends, own.share) if own.is_fixed else ()
-    return Recorded(own.counting(now), begins, *window)
+    return Recorded(own.counting(now), begins, *window)._replace(known=True)
 
 
 class _SQL:

@@ -28,6 +28,7 @@ logger = logging.getLogger("ratelimits")
 AFTER_EVICTION_EVERY = 30.0  # seconds; meanwhile, the quotas of clients who call are repaired
 _CLUSTER_MARKERS = 128  # in as many slots, so that every node is all but sure to hold one
 _MARKER_KEPT_MS = 40 * 86_400_000
+_REPAIRED_WITHIN = 30.0  # seconds, for a great many quotas
 _RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
 
 
@@ -66,9 +67,14 @@ def _markers() -> list[str]:
     return [counting.key("run", f"rl{n or ''}") for n in range(_CLUSTER_MARKERS if many else 1)]
 
 
-def has_unnoticed_loss() -> bool:
-    """Whether `check_for_loss` would find a marker missing or old. Raises Unavailable."""
-    token = Run.objects.using(router.db_for_write(Run)).values_list("token", flat=True).first()
+def has_unrepaired_loss() -> bool:
+    """Whether `check_for_loss` would find a marker missing or old, or has just done so and the
+    repairs are under way. Raises Unavailable."""
+    using = router.db_for_write(Run)
+    token, lost_at = Run.objects.using(using).values_list("token", "lost_at").first() or (0, 0)
+    marked = Quota.objects.using(using).filter(repair__gt=Quota.Repair.NONE)
+    if clock.now() - lost_at < _REPAIRED_WITHIN and marked.exists():
+        return True
     return bool(token and any(int(store().command("GET", key) or 0) < token for key in _markers()))
 
 
@@ -80,7 +86,7 @@ def raise_quotas(subjects: Sequence[str]) -> None:
     rows = Quota.objects.using(router.db_for_write(Quota)).exclude(digest=None)
     current = rows.filter(subject__in=subjects, ends_at__gt=moment(clock.now()), owed=0)
     for row in sorted(current, key=lambda row: counter_of(row.counter).rate.period):
-        _raise(row.subject, Ledger.of(row))
+        _raise(row.subject, Ledger.of(row).with_undated())
 
 
 def _mark_all() -> None:
@@ -186,7 +192,7 @@ def repair() -> int:
             with_holds = _with_holds(using, lost)
             for row in rows:
                 with contextlib.suppress(Unavailable):
-                    _repair(row, with_holds.get(row.subject), _is_rebuilt(row, misplaced))
+                    _repair(row, with_holds.get(row.subject), _is_rebuilt(row, misplaced), lost_at)
                     repaired.append(row)
             write(using, repaired)
             holding = {row.subject for row in repaired} & with_holds.keys()
@@ -201,9 +207,11 @@ def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
     return row.repair == Quota.Repair.REBUILD or (row.digest in misplaced and Ledger.of(row).slides)
 
 
-def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool) -> None:
+def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at: float) -> None:
     ledger = Ledger.of(row)
     raised = with_holds.ledger(ledger.counter) if with_holds else ledger
+    if afresh or any(at <= lost_at for at, _ in raised.undated):
+        raised = raised.with_undated()
     decision = _raise(row.subject, raised, afresh)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit or (row.spent and decision.at >= ledger.ends):
