@@ -88,7 +88,7 @@ class Reservation:
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
             when = max(now, at) if told and not owed else 0
-            ended = Estimate(self._metering.payer.counted, at, -held, when, owed)
+            ended = Estimate(_holders(self._metering, self.decision), at, -held, when, owed)
             rest = Charge(taker.payer.counted, [(more.at, units - held)], owed=more.owed)
             self._tally(covered, first, ended, rest if units > held else None)
 
@@ -168,10 +168,17 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
         0 if decision.degraded else decision.at,
     )
     if units:
-        metering.tally([], estimate=Estimate(metering.payer.counted, decision.at, units, told))
+        metering.tally(
+            [], estimate=Estimate(_holders(metering, decision), decision.at, units, told)
+        )
     if not isinstance(who, str | Account) and (admissions := under_way(django_request(who))):
         admissions.releases.append(reservation.release)
     return reservation
+
+
+def _holders(metering: Metering, paid: Decision) -> list[Counted]:
+    """The limits that SQL keeps an estimate for. In an outage, shorter ones never get it."""
+    return [pair for pair in metering.payer.counted if pair[0].is_quota or not paid.degraded]
 
 
 def settle(ticket: str, units: int) -> None:

@@ -1,12 +1,16 @@
 """A refund finds its charge in the limit that has taken over, and takes no other's units."""
 
+import random
+
 import pytest
 
-from ratelimits.engine.protocol import CHARGE, HIT, Call
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET, Call
 from ratelimits.engine.rates import DAY, HOUR, Rate
 from ratelimits.engine.store import store
-from tests.engine.calls import plan, run, used
+from tests.engine.calls import plan, restore, run, used
 
+ALGORITHMS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket", "leaky_bucket"]
 pytestmark = pytest.mark.usefixtures("host")
 
 
@@ -63,3 +67,41 @@ def test_a_busy_key_does_not_keep_its_moves_for_good(clock):
     keys = [month.keys(store().prefix, (subject,))[0] for subject in ("k", "new")]
     run(month, HIT, 1, subject="new")
     assert len({len(store().command("GET", key)) for key in keys}) == 1
+
+
+def edited(rng, limits):
+    """Algorithms by period, with one added, changed or removed."""
+    period = rng.choice(["minute", "hour", "day", "month"])
+    others = {name: algorithm for name, algorithm in limits.items() if name != period}
+    return others if others and rng.random() < 0.3 else others | {period: rng.choice(ALGORITHMS)}
+
+
+def plan_of(limits):
+    return plan(*(Rate.parse(f"100/{period}", algorithm=name) for period, name in limits.items()))
+
+
+def test_no_order_of_edits_refunds_and_restores_counts_more_than_was_charged(clock):
+    for seed in range(150):
+        rng, subject, paid = random.Random(seed), f"s{seed}", []
+        limits, total = edited(rng, {}), 0
+        budget = plan_of(limits)
+        for _ in range(20):
+            step, alone = rng.random(), Budget.alone(rng.choice(budget.counters).apart())
+            if step < 0.35:
+                budget = plan_of(limits := edited(rng, limits))
+            elif step < 0.5:
+                clock.advance(rng.choice([0.7, 61, 3700, 90_000]))
+            elif step < 0.75:
+                units = rng.choice([0, 0, 5, 70])
+                paid.append((run(budget, CHARGE, units, subject=subject).at, units))
+                total += units
+            elif step < 0.85 and paid:
+                at, units = paid.pop(rng.randrange(len(paid)))
+                run(budget, CHARGE, units, -1, at, subject=subject)
+            elif step < 0.95:
+                restore(alone, *paid[-1:], subject=subject, afresh=rng.random() < 0.5)
+            else:
+                run(alone, RESET, subject=subject)
+            seen = run(budget, PEEK, subject=subject)
+            assert not seen.degraded, seed
+            assert all(0 <= reading.used <= total for reading in seen.readings), seed

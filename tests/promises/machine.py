@@ -45,7 +45,7 @@ class Promises(RuleBasedStateMachine):
         super().__init__()
         self.redis, self.site, self.ledger = redis, None, Ledger()
         self.override = self.next_plan = self.access_rule = self.frozen_at = None
-        self.scoped = self.quotas_lost = False
+        self.scoped = self.quotas_lost = self.terms_wait = False
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
     def teardown(self):
@@ -325,7 +325,7 @@ class Promises(RuleBasedStateMachine):
         self.next_plan = (self.now + after, 1 - self.plan)
         self.account.change_plan(self.plans[1 - self.plan][0], at=moment(self.now + after))
         if not after:
-            self._limits()
+            self._open_new_terms()
 
     @with_sql
     @rule(percent=one_of([200, 50]), seconds=one_of([HOUR, 2 * DAY]))
@@ -334,6 +334,12 @@ class Promises(RuleBasedStateMachine):
         span = {"starts_at": moment(self.now), "ends_at": moment(self.now + seconds)}
         self.account.overrides.create(percent=percent, reason="Test", **span)
         self.override = (self.now + seconds, percent)
+
+    def _open_new_terms(self):
+        """Redis does so at once. While it is down, that waits for it or for the periodic run."""
+        self.terms_wait = not self.site.redis_up
+        if self.site.redis_up:
+            self._limits()
 
     def _save_account(self, **fields):
         self.account.refresh_from_db()
@@ -344,7 +350,7 @@ class Promises(RuleBasedStateMachine):
         calendar = self.ledger.calendars[-1][1]
         if calendar._replace(**fields) != calendar:
             self._save_account(**fields)
-            self._limits()
+            self._open_new_terms()
             self.ledger.set_calendar(self.now, calendar._replace(**fields))
 
     @with_sql
@@ -422,6 +428,9 @@ class Promises(RuleBasedStateMachine):
     def start_redis(self):
         if self.site.frozen and self.ledger.calendars[-1][0] >= self.frozen_at:
             self.ledger.doubt_unused_windows(self.now)  # the late command has the old calendar
+        if self.terms_wait:
+            self._limits()
+        self.terms_wait = False
         self.site.start_redis()
         self._recover(redis_lost=True)
 
@@ -447,6 +456,8 @@ class Promises(RuleBasedStateMachine):
     @rule(times=one_of([1, 2]))
     def periodic_run(self, times):
         self.ledger.note_amounts(self.now, self._in_force())
+        if self.terms_wait:
+            self._limits()
         for _ in range(times):
             periodic.run()
         statements = [self.account.statement(moment(self.began))]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ratelimits import limiter
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS
 
@@ -212,3 +213,30 @@ def test_a_bucket_takes_over_the_part_of_a_unit_that_has_drained(run):
     run.edit_algorithm(TOKENS, "leaky_bucket")
     run.call("admit", 1)
     run.wait(9 * DAY)
+
+
+def test_no_short_limit_gets_an_estimate_of_an_outage_from_a_replaced_quota(run):
+    hourly = ([(25, "hour", "fixed_window")], (120, "hour", "token_bucket"))
+    monthly = ([(4, "month", "token_bucket")], (120, "month", "leaky_bucket"))
+    run.open_an_account(STARTS[2], [hourly, monthly], "UTC", "month")
+    run.call("admit", 1)
+    run.change_plan(after=0)
+    run.freeze_redis("middleware", 6)
+    run.change_plan(after=0)
+    run.restart()
+    run.wait_for_the_end_of("hour", early=True)
+    run.reserve(120)
+    run.start_redis()
+    run.settle(5, retried=False)
+
+
+def test_raising_a_share_does_not_make_its_use_look_recent(run):
+    run.begin((4, "minute", "token_bucket"), (4, "day", "token_bucket"))
+    run.change_plan(after=0)
+    run.stop_redis("as it was")
+    run.charge(2, retried=True)
+    run.edit_amount(TOKENS, 10)
+    run.charge(5, retried=False)
+    run.change_plan(after=0)
+    run.wait(7 * HOUR)
+    assert limiter.admit(run.machine.account)

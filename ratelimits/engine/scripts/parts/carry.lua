@@ -134,7 +134,7 @@ local function is_unused(quota)
 end
 
 -- The quotas in `own` may have been opened before SQL restored `other`. The same quota by another
--- algorithm gives way if it holds less. One that is unused loses its record, and so starts anew.
+-- algorithm gives way if it holds less. One that is unused is to start `anew`.
 function carry.catch_up(own, other, now)
   for _, quota in ipairs(own) do
     local is_heir = quota.family == other.family and quota.name ~= other.name
@@ -142,7 +142,7 @@ function carry.catch_up(own, other, now)
       if quota.id == other.id then
         quota.record, quota.moves = fuller(quota, other, now)
       elseif is_unused(quota) then
-        quota.record = nil
+        quota.anew = true
       end
     end
   end

@@ -91,7 +91,7 @@ return function(key, shape, first_row, last_row, stored, now)
   end
   local rewrite = {moves = {}}
   for _, entry in ipairs(own) do
-    if not entry.record then
+    if entry.anew or not entry.record then
       entry.record, entry.moves =
         use('carry').first_record(entry, found, by_id, now, call.mode == RESTORE)
     end

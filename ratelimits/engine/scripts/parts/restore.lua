@@ -28,9 +28,10 @@ return function(record, counter, now)
     local drained = math.max(now - level.time, 0) * counter.amount / period
     local short = math.ceil(level.units - drained) - used
     if short <= 0 then return end
+    local charged = used == 0 and level.time or operations.history(record, period)[1].time
     add(short, 0)
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
-    record = operations.redate(record, used == 0 and level.time or nil, 0)
+    record = operations.redate(record, charged, 0)
   end
 
   -- Newest first, so that what it has kept is taken to be the newest.
