@@ -17,14 +17,15 @@ class RateLimitsConfig(AppConfig):
         from ratelimits.http.finish import is_not_a_refusal
         from ratelimits.models import routing
         from ratelimits.patches import PATCHES
-        from ratelimits.policy import accounts, audit
+        from ratelimits.policy import audit
         from ratelimits.reporting.alerts import evaluation, outage
         from ratelimits.reporting.billing import closing, credits
+        from ratelimits.reporting.usage import new_terms
         from ratelimits.reporting.usage.recovery.record import SQLRecord
 
         routing.install()
         audit.connect()
-        accounts.carry_use_across_plans()
+        new_terms.follow_edits()
         evaluation.follow_edits()
         closing.follow_accounts()
         credits.follow_edits()

@@ -76,20 +76,20 @@ class Reservation:
         held, self._units = self._units, 0
         covered, now = min(units, held), clock.now() * 1000
         more, first, told = Decision(True, at=now), False, False
-        # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
-        has_quota = any(counter.is_quota for counter, _ in self._metering.payer.counted)
-        taker = self._metering if has_quota else self._in_force
         owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
         try:
             first = await self._metering.is_first(aio, self._name)
             told = covered == held or (first and await self._give_back(aio, held - units, owed))
             if first and units > held:
-                more = await taker.add(aio, units - held)
+                more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
             when = max(now, at) if told and not owed else 0
             ended = Estimate(_holders(self._metering, self.decision), at, -held, when, owed)
-            rest = Charge(taker.payer.counted, [(more.at, units - held)], owed=more.owed)
+            # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
+            has_quota = any(counter.is_quota for counter, _ in self._metering.payer.counted)
+            billed = self._metering if has_quota else self._in_force
+            rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
             self._tally(covered, first, ended, rest if units > held else None)
 
     def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
@@ -106,9 +106,7 @@ class Reservation:
         """Whether Redis has taken them."""
         if not self._metering.payer.counted:
             return True
-        drew = any(counter.credits for counter, _ in self._metering.payer.counted)
-        holder = self._metering if drew else self._in_force  # only its own terms name those credits
-        budget, subjects = holder.budget()
+        budget, subjects = self._in_force.budget()
         paid = _for_subjects(self.decision, self._metering.budget()[1], subjects)
         with schemas.inside(self._metering.payer.schema):
             if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
@@ -202,10 +200,15 @@ def settle(ticket: str, units: int) -> None:
 
 
 def _on_limits_in_force(held: Metering) -> Metering:
-    """If its limits have been replaced, it is the new ones that the real figure must put right."""
+    """If its limits have been replaced, it is the new ones that the real figure must put right.
+
+    Credits pay only on the terms that it was held on. The script then tells the new limits.
+    """
     payer, today = held.payer, held.payer.on_todays_terms()
     counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
-    if _records(counted) <= _records(payer.counted):
+    has_quota = any(counter.is_quota for counter, _ in payer.counted)
+    has_credits = any(counter.credits for counter, _ in (*payer.counted, *counted))
+    if _records(counted) <= _records(payer.counted) or (has_quota and has_credits):
         return held
     return held._replace(payer=payer._replace(counted=counted))
 

@@ -105,3 +105,10 @@ def test_no_order_of_edits_refunds_and_restores_counts_more_than_was_charged(clo
             seen = run(budget, PEEK, subject=subject)
             assert not seen.degraded, seed
             assert all(0 <= reading.used <= total for reading in seen.readings), seed
+
+
+def test_a_quota_that_was_restored_empty_takes_over_from_a_short_limit(clock):
+    day = limit("120/day", "sliding_log")
+    run(limit("120/hour"), HIT, 3)
+    restore(Budget.alone(day.counters[0].apart()), afresh=True)
+    assert used(day) == [3]

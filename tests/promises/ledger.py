@@ -77,6 +77,7 @@ class Charge:
     latest: float  # the latest time that a limit which took it over may give it
     known_to: set[Limit] = field(default_factory=set)  # the limits that must count it
     in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
+    taken_by: set[Limit] = field(default_factory=set)  # those that were in force for it
     only_in_redis: set[Limit] = field(default_factory=set)  # quotas that had it from such a limit
     dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
     held: bool = False  # it is an estimate that is still open
@@ -119,6 +120,7 @@ class Ledger:
         known_to = limits | replaced if in_sql or self.redis_up else limits
         self.charges.append(charge := Charge(now, meter, units, now, known_to, in_sql))
         charge.dated, charge.held = self.redis_up, held
+        charge.taken_by = set(limits)
         self._uncharged -= limits
         self._unposted = {x: at for x, at in self._unposted.items() if x.meter != meter}
         for limit in limits | replaced:
@@ -223,7 +225,8 @@ class Ledger:
             return min(
                 charge.at, self._window(old, now).starts - old.seconds * self.is_unsure(old, now)
             )
-        return charge.time_in(old)
+        slides = not (old.is_fixed or old.is_bucket)
+        return charge.time_in(old) - (old.seconds / 60 if slides and not charge.dated else 0)
 
     def note_amounts(self, now, amounts):
         """A background job may open a new limit before any call does."""
@@ -331,7 +334,8 @@ class Ledger:
         if limit.is_bucket:
             known = [charge for charge in self.charges if limit in charge.known_to]
             changes = [(c.time_in(limit), c.units + c.unused) for c in known]
-            changes += [(c.settled_at, -c.unused) for c in known if c.unused]
+            refunded = (c for c in self.charges if limit in c.known_to | c.taken_by)
+            changes += [(c.settled_at, -c.unused) for c in refunded if c.unused]
             return _level(changes, now, Fraction(max(self._rates(limit)), limit.seconds))
         return sum(charge.units for charge in self._counted(limit, now))
 

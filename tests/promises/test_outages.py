@@ -240,3 +240,26 @@ def test_raising_a_share_does_not_make_its_use_look_recent(run):
     run.change_plan(after=0)
     run.wait(7 * HOUR)
     assert limiter.admit(run.machine.account)
+
+
+def test_a_quota_that_was_left_before_the_periodic_run_has_its_ledger(run):
+    run.begin((25, "day", "fixed_window"), (10, "month", "sliding_window"))
+    run.charge(7, retried=False)
+    for _ in range(2):
+        run.wait(1)
+        run.change_plan(after=0)
+    run.wait_for_the_end_of("day", early=False)
+    run.stop_redis("as it was")
+    run.charge(5, retried=False)
+    run.change_plan(after=0)
+    run.start_redis()
+
+
+def test_an_outage_forgets_what_redis_said_before_a_refund(run):
+    run.begin(DAILY)
+    run.reserve(10)
+    run.stop_redis("from an old dump")
+    run.settle(6, retried=False)
+    run.start_redis()
+    run.stop_redis("from an old dump")
+    run.call("admit", 1)

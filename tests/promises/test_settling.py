@@ -139,3 +139,10 @@ def test_a_bucket_drains_once_for_an_estimate_and_an_outage(run):
     run.charge(3, retried=False)
     run.wait(7 * HOUR)
     run.start_redis()
+
+
+def test_what_it_did_not_cover_puts_a_new_short_limit_in_debt(run):
+    run.begin((4, "month", "token_bucket"))
+    run.reserve(4)
+    run.edit_period(TOKENS, "minute")
+    run.settle(7, retried=False)

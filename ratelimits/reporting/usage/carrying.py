@@ -103,16 +103,16 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
             own = places.get(place(counter, subject))
             if (at := _opens_at(counter, own, changed_at[owners[subject]], now)) is None:
                 continue
-            missed = not _open_in_redis(counter, subject)
+            missed = not open_in_redis(Budget.alone(counter), subject)
             plan = limits.plan.slug if limits.plan else ""
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             yield spent._replace(subjects=[subject], units=[0], first=at, owed=missed)
 
 
-def _open_in_redis(quota: Counter, subject: str) -> bool:
+def open_in_redis(budget: Budget, subject: str) -> bool:
     """It may know of calls that SQL does not yet. False if it is down."""
     try:
-        store().amend(Budget.alone(quota), subject, CHARGE, 0, 0)
+        store().amend(budget, subject, CHARGE, 0, 0)
     except Unavailable:
         return False
     return True

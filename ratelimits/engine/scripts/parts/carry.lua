@@ -133,7 +133,7 @@ local function is_unused(quota)
   return select(2, struct.unpack(RECORD_HEAD, quota.record)) == 0
 end
 
--- The quotas in `own` may have been opened before SQL restored `other`. The same quota by another
+-- Around a restore, the quotas in `own` can have records that never took over from `other`. The same quota by another
 -- algorithm gives way if it holds less. One that is unused is to start `anew`.
 function carry.catch_up(own, other, now)
   for _, quota in ipairs(own) do

@@ -84,8 +84,8 @@ return function(key, shape, first_row, last_row, stored, now)
     own[#own + 1], by_id[entry.id], entry.counter = entry, entry, counter
     whole[entry.family], by_row[row] = counter.whole, entry
   end
-  for _, entry in ipairs(found) do  -- a quota that is replaced now, and that SQL may have restored
-    if not entry.counter and entry.retired == 0 and entry.period >= DAY and whole[entry.family] then
+  for _, entry in ipairs(found) do  -- each limit that is replaced now
+    if not entry.counter and entry.retired == 0 and whole[entry.family] then
       use('carry').catch_up(own, entry, now)
     end
   end

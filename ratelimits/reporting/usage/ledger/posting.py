@@ -143,10 +143,13 @@ class Books:
                     self._row(old, "", rebuild=spent.owed)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> bool:
-        """False if it is from before the ledger begins."""
+        """False if it is from before the ledger begins, or changes nothing."""
         counter, at = counter_of(spent.counter), spent.first
         ledger = self.ledger(counter)
         is_new = at >= ledger.ends
+        stays_fixed = ledger.is_fixed and counter.rate.algorithm is ledger.counter.rate.algorithm
+        if stays_fixed and not (is_new or units or spent.held):
+            return False  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
         # An estimate's own terms were posted when it was made, and perhaps others at that instant.
         counter = ledger.terms_for(counter, at - 1 if spent.held and units else at)
