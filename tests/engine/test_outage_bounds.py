@@ -178,3 +178,10 @@ def test_what_allow_served_is_charged_to_quotas_less_refunds(db, configure, own_
     tallies().flush()
     tallies().keeper.tick()
     assert client.get("/plain/")["RateLimit-Remaining"] == "69"
+
+
+def test_freeing_a_slot_in_an_outage_does_not_open_a_quota(outage):
+    assert limiter.hit("a", "10/day", cost=8)
+    with limiter.slot("a", "5 concurrent"):
+        outage(1)
+    assert [bool(limiter.hit("a", "10/day")) for _ in range(3)] == [True, True, False]

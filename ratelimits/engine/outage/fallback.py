@@ -44,9 +44,8 @@ class Fallback:
             decision, known.degraded = known, True
         else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
             decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
-        if call.times < 0:  # so what Redis last said is now too much
-            for subject in subjects:
-                self.shares.forget(subject)
+        if call.times < 0:
+            self.shares.note_refund(budget, subjects)
         if asks and failure.maybe_ran and (sent.mode == LEASE or not decision.allowed):
             self.debts.add_unanswered(budget, subjects, call.cost)
         elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:

@@ -86,6 +86,13 @@ class Shares:
     def forget(self, subject: str) -> None:
         self._answers.pop(subject, None)
 
+    def note_refund(self, budget: Budget, subjects: Subjects) -> None:
+        """Redis has missed it, so what it last said of these quotas is too much."""
+        for quota in budget.quotas.counters:
+            answer = self._answers.get(subjects[quota.per])
+            if answer is not None and answer.counter and answer.counter.id == quota.id:
+                self.forget(subjects[quota.per])
+
     def note_estimate(self, budget: Budget, subjects: Subjects, at: float, units: int) -> None:
         for counter in budget.quotas.counters:
             estimates = self._estimates.get((_family((counter, subjects[counter.per])), counter.id))

@@ -3,7 +3,7 @@
 -- An amount of up to 60 has room for a slice for each charge, and is exact to the millisecond.
 --
 -- Record: the total, the open slice (its units, and the time from its first charge to its last),
--- and the oldest slice (when it frees, and the same time as a part of WIDEST). The open one frees
+-- and the oldest slice (when it frees, and its own such time, out of WIDEST). The open one frees
 -- at the record's expiry. The closed slices follow, oldest first (slices.lua), and a usual call
 -- neither reads nor copies them.
 
@@ -14,7 +14,8 @@ local WIDEST = 65535  -- 1/60 of the period
 local MOST = 1099511627775  -- in one slice: what five bytes hold, which is more than any amount
 
 local function count(stored, at, now, units, room, max_wait, amount, period, _, in_place)
-  local size, expiry, used, open, span, oldest, oldest_span, first = struct.unpack(RECORD, stored, at)
+  local size, expiry, used, open, span, oldest, oldest_span, first =
+    struct.unpack(RECORD, stored, at)
   local from, to = first, at + size
   if expiry <= now then used, open, from = 0, 0, to end
   local read_slice = from < to and (oldest <= now or used > room) and use('slices')
@@ -92,7 +93,8 @@ local function pack_slices(slices, period)
   if not open then return BLANK end
   local oldest = #packed > 0 and read_slice(packed, 1, open.frees, period) or 0
   local span = open.frees - open.opened
-  local oldest_span = math.min(math.ceil(math.max(oldest - opened, 0) * 60 * WIDEST / period), WIDEST)
+  local oldest_span =
+    math.min(math.ceil(math.max(oldest - opened, 0) * 60 * WIDEST / period), WIDEST)
   local head =
     struct.pack(RECORD, SIZE + #packed, open.frees, total, open.units, span, oldest, oldest_span)
   return head .. packed

@@ -28,7 +28,8 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
     moves = period >= DAY and use('moves').pack({}, nil, now, now + period) or nil
   else
-    record, moves = use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
+    record, moves =
+      use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
   end
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)

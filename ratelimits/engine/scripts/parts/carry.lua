@@ -106,8 +106,8 @@ function carry.first_record(new, entries, in_force, now, restored)
     local history = history_of(source)
     if source.period > new.period then history = shortened(history, counter) end
     local units, lasts = used(replay(history, counter, now), counter, now)
-    local fuller = units > most or (units == most and lasts > longest)
-    if fuller and not (restored and source.period ~= new.period) then
+    local is_best = units > most or (units == most and lasts > longest)
+    if is_best and not (restored and source.period ~= new.period) then
       best, best_history, most, longest = source, history, units, lasts
     end
   end
@@ -119,8 +119,8 @@ local function fuller(quota, other, now)
   local counter, history = quota.counter, history_of(other)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
   local trial = counter.kind == SLIDING_LOG and as_window(quota) or counter
-  local holds_less = used(quota.record, counter, now) < used(replay(history, trial, now), trial, now)
-  if not holds_less then return quota.record, quota.moves end
+  local offered = used(replay(history, trial, now), trial, now)
+  if used(quota.record, counter, now) >= offered then return quota.record, quota.moves end
   return take_over(other, history, counter, now)
 end
 
@@ -133,8 +133,8 @@ local function is_unused(quota)
   return select(2, struct.unpack(RECORD_HEAD, quota.record)) == 0
 end
 
--- Around a restore, the quotas in `own` can have records that never took over from `other`. The same quota by another
--- algorithm gives way if it holds less. One that is unused is to start `anew`.
+-- Around a restore, the quotas in `own` can have records that never took over from `other`.
+-- The same quota by another algorithm gives way if it holds less. An unused one is to start `anew`.
 function carry.catch_up(own, other, now)
   for _, quota in ipairs(own) do
     local is_heir = quota.family == other.family and quota.name ~= other.name
