@@ -10,7 +10,6 @@ from ratelimits.engine.outage.fallback import Fallback
 from ratelimits.models import Endpoint, Hold, Quota
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
-from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS, moment
@@ -532,16 +531,6 @@ def test_what_an_estimate_did_not_cover_is_billed_by_its_plan(site, period):
     periodic.run()
     line = account.statement().lines["cost"]
     assert (line.used, line.from_credits, line.overage) == (1700, 200, 500)
-
-
-def test_a_new_process_keeps_spent_quotas_spent_while_another_restores_them(site):
-    account = make_account(make_plan("10/month"))
-    assert limiter.admit(account, cost=10)
-    periodic.run()
-    site.restart()
-    site.redis.client.flushall()
-    restore.check_for_loss()
-    assert not limiter.admit(account)
 
 
 @pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])

@@ -28,7 +28,6 @@ logger = logging.getLogger("ratelimits")
 AFTER_EVICTION_EVERY = 30.0  # seconds; meanwhile, the quotas of clients who call are repaired
 _CLUSTER_MARKERS = 128  # in as many slots, so that every node is all but sure to hold one
 _MARKER_KEPT_MS = 40 * 86_400_000
-_REPAIRED_WITHIN = 30.0  # seconds, for a great many quotas
 _RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
 
 
@@ -67,14 +66,12 @@ def _markers() -> list[str]:
     return [counting.key("run", f"rl{n or ''}") for n in range(_CLUSTER_MARKERS if many else 1)]
 
 
-def has_unrepaired_loss() -> bool:
-    """Whether `check_for_loss` would find a marker missing or old, or has just done so and the
-    repairs are under way. Raises Unavailable."""
-    using = router.db_for_write(Run)
-    token, lost_at = Run.objects.using(using).values_list("token", "lost_at").first() or (0, 0)
-    marked = Quota.objects.using(using).filter(repair__gt=Quota.Repair.NONE)
-    if clock.now() - lost_at < _REPAIRED_WITHIN and marked.exists():
-        return True
+def has_unnoticed_loss() -> bool:
+    """Whether `check_for_loss` would find a marker missing or old. Raises Unavailable.
+
+    Once it has, requests must raise nothing, or `charge_owed` could add the same use again.
+    """
+    token = Run.objects.using(router.db_for_write(Run)).values_list("token", flat=True).first()
     return bool(token and any(int(store().command("GET", key) or 0) < token for key in _markers()))
 
 
