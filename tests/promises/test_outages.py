@@ -263,3 +263,13 @@ def test_an_outage_forgets_what_redis_said_before_a_refund(run):
     run.start_redis()
     run.stop_redis("from an old dump")
     run.call("admit", 1)
+
+
+def test_a_charge_opens_its_day_before_a_time_zone_that_is_set_at_that_instant(run):
+    run.begin((25, "day", "fixed_window"), zone="Pacific/Kiritimati")
+    run.stop_redis("from an old dump")
+    run.charge(5, retried=True)
+    run.set_time_zone("UTC")
+    run.restart()
+    run.wait(DAY)
+    run.reserve("one too many")
