@@ -110,7 +110,7 @@ class Counter:
         rate = Rate(amount, period, Algorithm(algorithm), *rest)
         more = dict(*dumped[8:])
         if last[1] and rate.period and not more:  # a limit's row, as the first release dumped it
-            more = {"carries": True, "family_id": _checksum(f":{meter}:")}
+            more = {"carries": True, "family_id": _family_id(cls(rate, meter=meter))}
         more["credits"] = tuple(Credit(*credit) for credit in more.get("credits", ()))
         more["credit"] = Credit(*more["credit"]) if "credit" in more else None
         return cls(rate, 0, group, meter, shadow, 0.0, Calendar(*calendar), *last, **more)
@@ -151,7 +151,7 @@ def identify(counters: Iterable[Counter]) -> list[Counter]:
     ]
     sizes = collections.Counter(_family(c) for c in kept if c.carries and c.rate.period)
     return [
-        replace(c, family_size=sizes[_family(c)], family_id=_checksum(_family(c)[-1]))
+        replace(c, family_size=sizes[_family(c)], family_id=_family_id(c))
         if c.carries and c.rate.period
         else c
         for c in kept
@@ -166,6 +166,10 @@ def _family(counter: Counter) -> tuple[int, str, str]:
     """Live or in shadow, so that a limit that goes live keeps its count."""
     per, group, what = _traffic(counter)
     return per, group, f"{counter.owner}:{what}"
+
+
+def _family_id(counter: Counter) -> int:
+    return _checksum(_family(counter)[-1])
 
 
 def _forgetfulness(counter: Counter) -> tuple[bool, int]:

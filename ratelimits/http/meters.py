@@ -91,6 +91,10 @@ class Payer(NamedTuple):
         callers = (s for _, s in counted if not (Kind.KEY.holds(s) or Kind.EVERYONE.holds(s)))
         return cls(counted, *ticket.get("who", [next(callers, None)]))
 
+    @property
+    def has_quota(self) -> bool:
+        return any(counter.is_quota for counter, _ in self.counted)
+
     def on_todays_terms(self) -> Self:
         """With the plan and credits that its account has now, which a ticket may be older than."""
         if not (self.subject and Kind.ACCOUNT.holds(self.subject)):

@@ -87,8 +87,7 @@ class Reservation:
             when = max(now, at) if told and not owed else 0
             ended = Estimate(_holders(self._metering, self.decision), at, -held, when, owed)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
-            has_quota = any(counter.is_quota for counter, _ in self._metering.payer.counted)
-            billed = self._metering if has_quota else self._in_force
+            billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
             self._tally(covered, first, ended, rest if units > held else None)
 
@@ -206,9 +205,8 @@ def _on_limits_in_force(held: Metering) -> Metering:
     """
     payer, today = held.payer, held.payer.on_todays_terms()
     counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
-    has_quota = any(counter.is_quota for counter, _ in payer.counted)
     has_credits = any(counter.credits for counter, _ in (*payer.counted, *counted))
-    if _records(counted) <= _records(payer.counted) or (has_quota and has_credits):
+    if _records(counted) <= _records(payer.counted) or (payer.has_quota and has_credits):
         return held
     return held._replace(payer=payer._replace(counted=counted))
 
