@@ -8,7 +8,7 @@ from typing import Any
 from django.db import connections
 
 from ratelimits.models.history import Span, digest, moment
-from ratelimits.reporting.usage.batches import crowded_out
+from ratelimits.reporting.usage.sums import crowded_out
 from ratelimits.reporting.usage.upserts import MAX_INCREASE, chunks, upsert
 from ratelimits.subjects import OTHERS, Kind
 

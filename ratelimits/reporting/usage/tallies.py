@@ -16,9 +16,10 @@ from ratelimits.engine.store import store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import metrics
-from ratelimits.reporting.usage.batches import SHADOW, Charge, Event, Sums
+from ratelimits.reporting.usage.batches import SHADOW, Charge, Event
 from ratelimits.reporting.usage.inbox import Batch, Inbox
 from ratelimits.reporting.usage.recovery.keeper import Backlog, Keeper
+from ratelimits.reporting.usage.sums import Sums
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from ratelimits.limiter import Tenant
 from ratelimits.models import Change, Endpoint, Limit, Quota, Refusal, Sender, Span, Traffic, Usage
 from ratelimits.policy.callers import Caller
 from ratelimits.reporting import periodic
-from ratelimits.reporting.usage import batches, retention, slices
+from ratelimits.reporting.usage import retention, slices, sums
 from ratelimits.reporting.usage.batches import OVERLOADED
 from ratelimits.reporting.usage.reports.names import names
 from ratelimits.reporting.usage.tallies import tallies
@@ -142,7 +142,7 @@ def test_accounts_are_never_folded(clock):
         tally(f"i10.0.0.{n}", REFUSED)
     periodic.run()
     assert Usage.objects.filter(span=Span.MINUTE, subject__startswith="a").count() == 300
-    assert total("refused", Usage, subject="") == 300 - batches.MAX_ADDRESSES
+    assert total("refused", Usage, subject="") == 300 - sums.MAX_ADDRESSES
 
 
 def test_odd_names_and_absurd_costs_do_not_hold_up_history():

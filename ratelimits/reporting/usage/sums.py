@@ -1,0 +1,210 @@
+"""Adding events up into a batch. This runs in every web process, so each step is kept cheap."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ratelimits.engine.counters import COST, REQUESTS, Counter
+from ratelimits.engine.rates import DAY
+from ratelimits.policy.limits import EffectiveLimits
+from ratelimits.reporting.usage.batches import (
+    SERVED,
+    Charge,
+    Contents,
+    Event,
+    Metered,
+    Once,
+    Spent,
+    Tally,
+    is_recorded,
+    kin,
+    spent_of,
+)
+from ratelimits.subjects import OTHERS, Kind, is_one_of
+
+MAX_ADDRESSES = 200  # in one batch
+_is_address = is_one_of(Kind.ADDRESS)
+
+
+def crowded_out(scores: Mapping[str, tuple[int, int]], room: int) -> set[str]:
+    """The addresses past the first `room` by (refused, allowed). Of equals, the earlier stays."""
+    return set(sorted(scores, key=scores.__getitem__, reverse=True)[room:])
+
+
+class _Group:
+    __slots__ = ("charged", "counter", "errors", "first", "last", "rows", "seconds")
+
+    def __init__(self, limits: EffectiveLimits | None, counter: Counter | None, at: float) -> None:
+        self.counter = counter
+        self.rows: dict[tuple[str, int], list[int]] = {}  # subject and key -> count and units
+        self.errors, self.seconds, self.first, self.last = 0, 0.0, at, at
+        # The subjects that paid -> count and units. Kept only where there is a quota.
+        self.charged: dict[tuple[str, ...], list[int]] | None = None
+        if limits and limits.budget.quotas.counters:
+            self.charged = {}
+
+
+def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
+    """The quotas, and the longest limit of each family that has none."""
+    for counter, subject in counted:
+        family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
+        longest = all((c.rate.period, c.id) < (period, counter.id) for c in family)
+        if counter.is_quota or (counter.carries and longest and period < DAY):
+            yield spent_of(counter, family), subject
+
+
+class _Spending:
+    """Units by quota, minute and subject."""
+
+    def __init__(self) -> None:
+        self._units: dict[tuple[Spent, float], dict[str, int]] = defaultdict(dict)
+        self._first: dict[tuple[Spent, float], float] = {}
+        self._held: list[Spent] = []
+
+    def add(
+        self, quota: Spent, at: float, each: Iterable[tuple[str, int]], exact: bool = False
+    ) -> None:
+        alike = (quota, at if exact else at // 60_000)
+        self._first[alike] = min(self._first.get(alike, at), at)
+        totals = self._units[alike]
+        for subject, units in each:
+            if is_recorded(subject):
+                totals[subject] = totals.get(subject, 0) + units
+
+    def add_charge(self, charge: Charge) -> None:
+        """One that may be paid for keeps its own time, since a reset may fall in its minute."""
+        exact = any(counter.serves_past_amount for counter, _ in charge.counted)
+        for quota, subject in _followed(charge.counted):
+            for at, units in charge.amounts:
+                self.add(quota._replace(owed=charge.owed), at, [(subject, units)], exact)
+        if charge.extra:
+            self.add_charge(charge.extra)
+        if charge.estimate:
+            counted, at, units, told, owed = charge.estimate
+            self._held += [
+                _filled(quota, {subject: units}, at)._replace(owed=owed, held=True, told=int(told))
+                for quota, subject in _followed(counted)
+                if is_recorded(subject)
+            ]
+
+    def spent(self) -> list[Spent]:
+        each = zip(self._units.items(), self._first.values(), strict=True)
+        return [_filled(q, totals, at) for ((q, _), totals), at in each if totals] + self._held
+
+
+def _filled(quota: Spent, units: Mapping[str, int], first: float) -> Spent:
+    return quota._replace(subjects=list(units), units=list(units.values()), first=int(first))
+
+
+class Sums:
+    def __init__(self) -> None:
+        # By minute, endpoint, limits, outcome and the counter's id(), since hashing one is slow.
+        self._groups: dict[tuple[float, str, EffectiveLimits | None, str, int], _Group] = {}
+        self._names: dict[str, Any] = {}
+        self._spending = _Spending()
+        self._metered: dict[tuple[int, str, str, str, str], int] = defaultdict(int)
+        self._once: list[Once] = []
+
+    def add(self, events: Iterable[Event]) -> None:
+        groups = self._groups
+        for at, caller, endpoint, limits, payers, outcome, counter, units, error, took, _ in events:
+            alike = (at // 60_000.0, endpoint, limits, outcome, id(counter) if counter else 0)
+            group = groups.get(alike)
+            if group is None:
+                group = groups[alike] = _Group(limits, counter, at)
+            key = caller.key
+            who = (caller.subject, key.id if key else 0)
+            row = group.rows.get(who)
+            if row is None:
+                group.rows[who] = [1, units]
+                if caller.tenant:
+                    self._names[caller.subject] = caller.tenant.name
+            else:
+                row[0] += 1
+                row[1] += units
+            if at > group.last:
+                group.last = at
+            elif at < group.first:
+                group.first = at
+            group.seconds += took
+            if error:
+                group.errors += 1
+            if group.charged is not None and payers:
+                row = group.charged.get(payers)
+                if row is None:
+                    group.charged[payers] = [1, units]
+                else:
+                    row[0] += 1
+                    row[1] += units
+
+    def add_charges(self, charges: Iterable[Charge]) -> None:
+        for charge in charges:
+            if charge.key:
+                alone = _Spending()
+                alone.add_charge(charge)
+                self._once.append(
+                    Once(charge.key, charge.in_redis, alone.spent(), _metered(charge))
+                )
+            else:
+                self._spending.add_charge(charge)
+                for metered in _metered(charge):
+                    self._metered[metered[:5]] += metered.units
+
+    def contents(self) -> Contents:
+        self._fold_addresses()
+        tallies = []
+        for (_, endpoint, limits, outcome, _), group in self._groups.items():
+            plan = limits.plan.slug if limits and limits.plan else ""
+            limit, limit_id = "", 0
+            if limits and group.counter:
+                limit, limit_id = limits.label(group.counter), group.counter.limit_id or 0
+            subjects, key_ids = zip(*group.rows, strict=True)
+            counts, units = zip(*group.rows.values(), strict=True)
+            facts = (plan, endpoint, outcome, limit, limit_id, group.errors, group.seconds)
+            tallies.append(Tally(int(group.last // 1000), *facts, subjects, key_ids, counts, units))
+            if limits and group.charged:
+                for counter, quota in _quotas(limits):
+                    total = 0 if counter.meter == REQUESTS else 1
+                    each = ((who[counter.per], row[total]) for who, row in group.charged.items())
+                    self._spending.add(quota, group.first, each)
+        return Contents(
+            tallies,
+            self._spending.spent(),
+            {subject: str(name) for subject, name in self._names.items() if name},
+            [Metered(*alike, units) for alike, units in self._metered.items()],
+            self._once,
+        )
+
+    def _fold_addresses(self) -> None:
+        scores: dict[str, tuple[int, int]] = {}
+        for (_, _, _, outcome, _), group in self._groups.items():
+            for (subject, _), row in group.rows.items():
+                if _is_address(subject):
+                    refused, allowed = scores.get(subject, (0, 0))
+                    scores[subject] = (
+                        (refused, allowed + row[0])
+                        if outcome in SERVED
+                        else (refused + row[0], allowed)
+                    )
+        if len(scores) <= MAX_ADDRESSES:
+            return
+        out = crowded_out(scores, MAX_ADDRESSES)
+        for group in self._groups.values():
+            if folded := [group.rows.pop(who) for who in list(group.rows) if who[0] in out]:
+                group.rows[OTHERS, 0] = list(map(sum, zip(*folded, strict=True)))
+
+
+def _metered(charge: Charge) -> list[Metered]:
+    if charge.usage is None:
+        return []
+    amounts = [*charge.amounts, *(charge.extra.amounts if charge.extra else ())]
+    return [Metered(int(at // 60_000) * 60, *charge.usage, units) for at, units in amounts]
+
+
+@functools.lru_cache(maxsize=1024)
+def _quotas(limits: EffectiveLimits) -> list[tuple[Counter, Spent]]:
+    """The quotas that a call itself is charged to."""
+    counters = [c for c in limits.budget.quotas.counters if c.takes(COST) or c.takes(REQUESTS)]
+    plan = limits.plan.slug if limits.plan else ""
+    return [(c, spent_of(c, counters, plan, limits.label(c))) for c in counters]
