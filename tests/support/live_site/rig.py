@@ -199,7 +199,14 @@ def shared_again(urls, key):
 
 
 def everywhere(urls, key, status, within=PROMISED):
-    eventually(lambda: all(get(url, key).status == status for url in urls), within)
+    """A process that has answered so is not asked again, since ten bad keys earn a 429."""
+    waiting = list(urls)
+
+    def all_answered():
+        waiting[:] = [url for url in waiting if get(url, key).status != status]
+        return not waiting
+
+    eventually(all_answered, within)
 
 
 class Traffic:
