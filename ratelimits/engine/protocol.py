@@ -51,10 +51,11 @@ class Restore(NamedTuple):
     ends: int = 0  # of a fixed window; 0 for the one that it is in
     share: float = 0  # of the amount, that a fixed window withholds because it is short
     afresh: bool = False  # forget what it holds first
+    reserved: int = 0  # of a credit's units, those that a refund may still give back
 
     def pack(self, at: float | None = None) -> bytes:
-        head = Call(RESTORE, 0).pack(at) + RESTORING.pack(self.afresh, self.ends, self.share)
-        return head + b"".join(starmap(SPENT.pack, self.charges))
+        terms = RESTORING.pack(self.afresh, self.ends, self.share, self.reserved)
+        return Call(RESTORE, 0).pack(at) + terms + b"".join(starmap(SPENT.pack, self.charges))
 
 
 class Kind(IntEnum):
@@ -78,7 +79,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<Bdd")  # after the CALL of a Restore: afresh, ends, share
+RESTORING = struct.Struct("<Bddd")  # after the CALL of a Restore: afresh, ends, share, reserved
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY
@@ -103,7 +104,7 @@ REPLY = struct.Struct("<BHdddddd")
 ALLOWED, REFUSED, NEVER_FITS = range(3)
 
 NOTE = struct.Struct("<BHdddd")  # what it is, its counter, and up to four values:
-READING = 0  # used, reset, units withheld from a short window
+READING = 0  # used, reset, units withheld from a short window, 1 if a restore changed it
 SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units

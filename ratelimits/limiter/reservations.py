@@ -85,7 +85,8 @@ class Reservation:
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
             when = max(now, at) if told and not owed else 0
-            ended = Estimate(_holders(self._metering, self.decision), at, -held, when, owed)
+            holders = _holders(self._metering, self.decision)
+            ended = Estimate(holders, at, -held, when, owed, held - covered)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
             billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)

@@ -15,6 +15,7 @@ from ratelimits.models.customers.accounts import Account, PastTerms
 from ratelimits.models.customers.members import Membership
 from ratelimits.models.customers.overrides import Override
 from ratelimits.models.history import (
+    Checkpoint,
     Hold,
     MeterTotal,
     MeterUsage,
@@ -44,6 +45,7 @@ __all__ = [
     "AlertRule",
     "Ban",
     "Change",
+    "Checkpoint",
     "Controls",
     "Credit",
     "Delivery",

@@ -178,7 +178,8 @@ class Quota(models.Model):
 
         NONE = 0
         RAISE = 1  # to `spent`, if it is lower
-        REBUILD = 2  # it holds units that it should not
+        ADDING = 2  # the same, but `owed` may have been added already
+        REBUILD = 3  # it holds units that it should not
 
     # As in CallerSlice, or a key, or everyone. Never an address.
     subject = models.CharField(max_length=100, db_index=True)
@@ -216,8 +217,23 @@ class Hold(models.Model):
         default_permissions = ()
 
 
+class Checkpoint(models.Model):
+    """How far a restored quota was ahead of its ledger. Times are Redis's, in Unix milliseconds."""
+
+    digest = models.BigIntegerField(unique=True, editable=False)  # its Quota's
+    counter = models.TextField()  # as its Quota had it
+    since = models.BigIntegerField(db_index=True)  # when it was restored
+    rebuilt = models.BooleanField()  # and not just raised
+    at = models.BigIntegerField()  # when it was read
+    lead = models.BigIntegerField()  # less the units from before then that have come in since
+    in_doubt = models.BooleanField()  # some could not be placed before or after it
+
+    class Meta:
+        default_permissions = ()
+
+
 class Refund(models.Model):
-    """One that Redis is still owed by a process that stopped during an outage."""
+    """One that Redis is still owed, by a process that stopped in an outage or by a rebuild."""
 
     counter = models.TextField()  # Counter.dump(), as JSON
     subject = models.TextField()
@@ -262,6 +278,7 @@ class Run(models.Model):
     evicted = models.PositiveBigIntegerField(db_default=0)  # keys, by Redis's own count
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
+    restored_at = models.FloatField(db_default=0)  # the `lost_at` that was last made good
 
     class Meta:
         default_permissions = ()

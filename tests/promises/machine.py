@@ -440,6 +440,30 @@ class Promises(RuleBasedStateMachine):
         self.redis.client.flushall()
         self._recover(redis_lost=True)
 
+    @precondition(lambda self: self.site.sql_up and self.site.redis_up)
+    @rule(how=one_of(["emptied", "rolled back"]), work=one_of(["call", "charge", "reserve"]))
+    def lose_redis_under_traffic(self, how, work):
+        """Until the loss has been noticed, anything may be served."""
+        if how == "emptied":
+            self.redis.client.flushall()
+        else:
+            self.ledger.roll_back()
+            self.site.stop_redis()
+            self.site.start_redis()
+        self.ledger.lose_redis(self.now, redis_up=True)
+        self.quotas_lost = True
+        for step in range(12):
+            if work == "call":
+                self.call("admit", 1)
+            elif work == "charge":
+                self.charge(1, retried=False)
+            elif step % 3 == 2 and self.reservations:
+                self.settle(1, retried=False)
+            else:
+                self.reserve(2)
+            self.site.wait(1 / 8)
+        self._recover(redis_lost=True)
+
     @rule()
     def stop_or_start_sql(self):
         live.listener().listen()  # an edit takes a moment to reach a process that is idle

@@ -2,6 +2,8 @@
 
 import pytest
 
+from ratelimits import limiter
+from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import ALGORITHMS
 
@@ -146,3 +148,21 @@ def test_what_it_did_not_cover_puts_a_new_short_limit_in_debt(run):
     run.reserve(4)
     run.edit_period(TOKENS, "minute")
     run.settle(7, retried=False)
+
+
+@pytest.mark.parametrize("used", [0, 4, 15])
+def test_credits_get_back_the_unused_part_of_an_estimate_that_was_restored(run, used):
+    run.begin((10, "month", "fixed_window"))
+    account = run.machine.account
+    account.credits.create(meter="tokens", units=100)
+    limiter.charge(account, 5, meter="tokens")
+    reservation = limiter.reserve(account, 45, meter="tokens")
+    run.machine.site.wait(20)
+    run.machine.redis.client.flushall()
+    run.machine.site.wait(20)
+    reservation.settle(used)
+    for _ in range(2):
+        decision = limiter.charge(account, 0, meter="tokens")
+        assert decision.remaining == 105 - used
+        assert [credit.used for credit in decision.credits] == [max(used - 5, 0)]
+        periodic.run()

@@ -50,6 +50,7 @@ class Estimate(NamedTuple):
     units: int
     told: float = 0  # when Redis was told of this, or 0 if it may not have been
     owed: bool = False  # as in Decision
+    unused: int = 0  # of an ended one's units
 
 
 class Charge(NamedTuple):
@@ -98,6 +99,10 @@ class Spent(NamedTuple):
     owed: bool = False  # as in Decision
     held: bool = False  # it is one subject's Estimate
     told: int = 0  # as in Estimate
+    unused: int = 0  # as in Estimate
+    turn: int = 0  # orders those of one millisecond, where a subject's limits changed within it
+    # For each subject, pairs in one list: a charge's milliseconds after `first`, and its units.
+    times: Sequence[Sequence[int]] = ()
 
 
 class Metered(NamedTuple):

@@ -23,6 +23,7 @@ from ratelimits.models import (
     Usage,
 )
 from ratelimits.models.history import moment
+from ratelimits.reporting.usage.recovery import checkpoints
 from ratelimits.subjects import Kind
 
 AT_ONCE = 50_000  # rows of one table and span, rounded up to a whole slice; the rest can wait
@@ -51,6 +52,7 @@ def prune() -> None:
         Change.objects.filter(kind="ban", at__lt=moment(now) - _BANS_KEPT).delete()
         Receipt.objects.filter(at__lt=moment(now) - _RECEIPTS_KEPT).delete()
         Hold.objects.filter(at__lt=(now - _RECEIPTS_KEPT.total_seconds()) * 1000).delete()
+        checkpoints.prune()
         MeterTotal.objects.filter(seen_at__lt=moment(now) - _LABELS_KEPT).delete()
         if (server := store().server) and server.down_since:  # batches may come again after it
             Sender.objects.filter(seen_at__lt=moment(now - DAY)).update(seen_at=moment(now))

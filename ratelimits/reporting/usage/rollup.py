@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.batches import (
 from ratelimits.reporting.usage.inbox import Batch
 from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.posting import post
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import checkpoints, restore
 from ratelimits.reporting.usage.slices import Table
 from ratelimits.reporting.usage.upserts import chunks, storable, upsert
 from ratelimits.subjects import OTHERS, Kind
@@ -182,9 +182,9 @@ class Totals:
     def write(self, using: str) -> None:
         repeated = self._take_once(using)
         post(using, self._spent, self._names)
-        held = [spent for spent in self._spent if spent.held]
-        restore.doubt(using, [*repeated, *holds.post(using, held)])
-        restore.note_lowered(using, [*repeated, *(each for each in held if each.units[0] <= 0)])
+        ends = holds.post(using, [spent for spent in self._spent if spent.held])
+        restore.doubt(using, [*repeated, *checkpoints.post(using, self._spent, ends)])
+        restore.note_lowered(using, [*repeated, *(end.spent for end in ends)])
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

@@ -2,14 +2,14 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ratelimits.engine.counters import COST, REQUESTS, Counter
-from ratelimits.engine.rates import DAY
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.reporting.usage.batches import (
     SERVED,
+    Amounts,
     Charge,
     Contents,
     Event,
@@ -17,10 +17,9 @@ from ratelimits.reporting.usage.batches import (
     Once,
     Spent,
     Tally,
-    is_recorded,
-    kin,
     spent_of,
 )
+from ratelimits.reporting.usage.spending import Spending, Turns
 from ratelimits.subjects import OTHERS, Kind, is_one_of
 
 MAX_ADDRESSES = 200  # in one batch
@@ -39,70 +38,19 @@ class _Group:
         self.counter = counter
         self.rows: dict[tuple[str, int], list[int]] = {}  # subject and key -> count and units
         self.errors, self.seconds, self.first, self.last = 0, 0.0, at, at
-        # The subjects that paid -> count and units. Kept only where there is a quota.
-        self.charged: dict[tuple[str, ...], list[int]] | None = None
+        # The subjects that paid -> each call's time and units. Kept only where there is a quota.
+        self.charged: dict[tuple[str, ...], list[tuple[float, int]]] | None = None
         if limits and limits.budget.quotas.counters:
             self.charged = {}
 
 
-def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
-    """The quotas, and the longest limit of each family that has none."""
-    for counter, subject in counted:
-        family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
-        longest = all((c.rate.period, c.id) < (period, counter.id) for c in family)
-        if counter.is_quota or (counter.carries and longest and period < DAY):
-            yield spent_of(counter, family), subject
-
-
-class _Spending:
-    """Units by quota, minute and subject."""
-
-    def __init__(self) -> None:
-        self._units: dict[tuple[Spent, float], dict[str, int]] = defaultdict(dict)
-        self._first: dict[tuple[Spent, float], float] = {}
-        self._held: list[Spent] = []
-
-    def add(
-        self, quota: Spent, at: float, each: Iterable[tuple[str, int]], exact: bool = False
-    ) -> None:
-        alike = (quota, at if exact else at // 60_000)
-        self._first[alike] = min(self._first.get(alike, at), at)
-        totals = self._units[alike]
-        for subject, units in each:
-            if is_recorded(subject):
-                totals[subject] = totals.get(subject, 0) + units
-
-    def add_charge(self, charge: Charge) -> None:
-        """One that may be paid for keeps its own time, since a reset may fall in its minute."""
-        exact = any(counter.serves_past_amount for counter, _ in charge.counted)
-        for quota, subject in _followed(charge.counted):
-            for at, units in charge.amounts:
-                self.add(quota._replace(owed=charge.owed), at, [(subject, units)], exact)
-        if charge.extra:
-            self.add_charge(charge.extra)
-        if charge.estimate:
-            counted, at, units, told, owed = charge.estimate
-            self._held += [
-                _filled(quota, {subject: units}, at)._replace(owed=owed, held=True, told=int(told))
-                for quota, subject in _followed(counted)
-                if is_recorded(subject)
-            ]
-
-    def spent(self) -> list[Spent]:
-        each = zip(self._units.items(), self._first.values(), strict=True)
-        return [_filled(q, totals, at) for ((q, _), totals), at in each if totals] + self._held
-
-
-def _filled(quota: Spent, units: Mapping[str, int], first: float) -> Spent:
-    return quota._replace(subjects=list(units), units=list(units.values()), first=int(first))
-
-
 class Sums:
-    def __init__(self) -> None:
+    def __init__(self, first_turn: int = 0) -> None:
+        self._first_turn, self.turns = first_turn, Turns(first_turn)
         # By minute, endpoint, limits, outcome and the counter's id(), since hashing one is slow.
         self._groups: dict[tuple[float, str, EffectiveLimits | None, str, int], _Group] = {}
         self._names: dict[str, Any] = {}
-        self._spending = _Spending()
+        self._spending = Spending()
         self._metered: dict[tuple[int, str, str, str, str], int] = defaultdict(int)
         self._once: list[Once] = []
 
@@ -131,27 +79,24 @@ class Sums:
             if error:
                 group.errors += 1
             if group.charged is not None and payers:
-                row = group.charged.get(payers)
-                if row is None:
-                    group.charged[payers] = [1, units]
-                else:
-                    row[0] += 1
-                    row[1] += units
+                group.charged.setdefault(payers, []).append((at, units))
 
     def add_charges(self, charges: Iterable[Charge]) -> None:
         for charge in charges:
+            turn = self.turns.of(charge)
             if charge.key:
-                alone = _Spending()
-                alone.add_charge(charge)
+                alone = Spending()
+                alone.add_charge(charge, turn)
                 self._once.append(
                     Once(charge.key, charge.in_redis, alone.spent(), _metered(charge))
                 )
             else:
-                self._spending.add_charge(charge)
+                self._spending.add_charge(charge, turn)
                 for metered in _metered(charge):
                     self._metered[metered[:5]] += metered.units
 
-    def contents(self) -> Contents:
+    def contents(self, brief: bool = False) -> Contents:
+        """If `brief`, without the time of each call."""
         self._fold_addresses()
         tallies = []
         for (_, endpoint, limits, outcome, _), group in self._groups.items():
@@ -165,12 +110,11 @@ class Sums:
             tallies.append(Tally(int(group.last // 1000), *facts, subjects, key_ids, counts, units))
             if limits and group.charged:
                 for counter, quota in _quotas(limits):
-                    total = 0 if counter.meter == REQUESTS else 1
-                    each = ((who[counter.per], row[total]) for who, row in group.charged.items())
-                    self._spending.add(quota, group.first, each)
+                    each = _paid(counter, group.charged)
+                    self._spending.add(quota._replace(turn=self._first_turn), group.first, each)
         return Contents(
             tallies,
-            self._spending.spent(),
+            self._spending.spent(brief),
             {subject: str(name) for subject, name in self._names.items() if name},
             [Metered(*alike, units) for alike, units in self._metered.items()],
             self._once,
@@ -193,6 +137,13 @@ class Sums:
         for group in self._groups.values():
             if folded := [group.rows.pop(who) for who in list(group.rows) if who[0] in out]:
                 group.rows[OTHERS, 0] = list(map(sum, zip(*folded, strict=True)))
+
+
+def _paid(
+    quota: Counter, calls: Mapping[tuple[str, ...], Amounts]
+) -> Iterator[tuple[str, Amounts]]:
+    for payers, costs in calls.items():
+        yield payers[quota.per], [(at, 1) for at, _ in costs] if quota.meter == REQUESTS else costs
 
 
 def _metered(charge: Charge) -> list[Metered]:

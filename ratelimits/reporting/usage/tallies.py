@@ -42,11 +42,11 @@ class Tallies:
         self._increases = collections.Counter[str]()  # of metrics, that no batch carries yet
         self._sending: tuple[Batch, dict[str, int]] | None = None  # Redis may have it already
         self._lock = threading.Lock()
-        self._open()
+        self._open(first_turn=0)
         runtime.every(_TICK, self.tick)
 
-    def _open(self) -> None:
-        self._sums, self._count, self._degraded = Sums(), 0, 0
+    def _open(self, first_turn: int) -> None:
+        self._sums, self._count, self._degraded = Sums(first_turn), 0, 0
         self._times: list[float] = []
         self._opened = time.monotonic()
 
@@ -97,9 +97,9 @@ class Tallies:
         if not self._count:
             return
         sums, times, degraded = self._sums, self._times, self._degraded
-        self._open()
+        self._open(sums.turns.current + 1)
         self._number += 1
-        contents = sums.contents()
+        contents = sums.contents(brief=self.keeper.unsaved.is_filling)
         batch = Batch(self._name, self._number, contents.pack())
         self.keeper.keep(batch)
         self._unsent.forget(self.keeper.saved_up_to)

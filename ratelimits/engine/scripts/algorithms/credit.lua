@@ -58,6 +58,14 @@ local function set_aside(record, now)
   return struct.pack(RECORD, SIZE, expiry, spent, 0, last, window_ends, earlier, last, overage)
 end
 
+-- Adds units that were lost. Calls from before now can get back those that are `reserved`.
+local function restore(record, now, units, reserved)
+  local _, expiry, spent, recent, _, window_ends, _, _, overage = struct.unpack(RECORD, record)
+  local earlier, last = reserved + (now < window_ends and recent or 0), now - 1
+  return struct.pack(
+    RECORD, SIZE, expiry, spent + units, 0, last, window_ends, earlier, last, overage)
+end
+
 local function overage_at_draw(record)
   return (struct.unpack('<d', record, SIZE - 7))
 end
@@ -68,5 +76,5 @@ end
 
 return {
   count = count, amend = amend, set_aside = set_aside, overage_at_draw = overage_at_draw,
-  note_overage = note_overage,
+  note_overage = note_overage, restore = restore,
 }

@@ -23,6 +23,7 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
+  local before = record
   if call.mode == RESTORE then
     record = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
@@ -33,10 +34,8 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
   end
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)
-  if moves then
-    more = more or {}
-    more.moves = moves
-  end
+  more = more or {}
+  more.moves, more.raised = moves, record ~= before
   if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end

@@ -11,6 +11,7 @@ end
 
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
+  local _, ends, share, reserved = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
 
   -- The units that count at that time, when they end, and any that a short window withholds.
   local function held(time)
@@ -51,7 +52,6 @@ return function(record, counter, now)
   end
 
   local function raise_fixed(used, reset, has_withheld)
-    local _, ends, share = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
@@ -77,7 +77,7 @@ return function(record, counter, now)
     raise_bucket(charges[1], used)
   elseif counter.kind == CREDIT then
     for _, charge in ipairs(charges) do used = used - charge.units end
-    if used < 0 then add(-used, 0) end
+    if used < 0 then record = operations.restore(record, now, -used, reserved) end
   end
   return record
 end

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 
@@ -13,6 +14,14 @@ from ratelimits.reporting.usage.ledger import counter_of, place
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
 _COLUMNS = ("subject", "quota", "at", "units", "placed")
+
+
+class End(NamedTuple):
+    """An estimate that was settled or released."""
+
+    spent: Spent
+    placed: int  # as its Hold had it
+    missed: bool  # by Redis, or a restore may have undone it
 
 
 def of(using: str, subjects: Collection[str]) -> QuerySet[Hold]:
@@ -28,12 +37,9 @@ def as_charges(holds: Iterable[Hold]) -> list[Spent]:
     return charges
 
 
-def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[Spent]:
-    """Add estimates to these holds, by digest, and take them off.
-
-    Returns the ends that Redis has missed, or that a restore may have undone.
-    """
-    missed = []
+def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
+    """Add estimates to these holds, by digest, and take them off."""
+    ends = []
     for change in sorted(changes, key=lambda change: -change.units[0]):
         (subject,), (units,) = change.subjects, change.units
         name, quota = _digest(change), json.dumps([change.counter, change.beside])
@@ -41,27 +47,28 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[Spent]:
         new = Hold(digest=name, subject=subject, quota=quota, at=change.first, placed=placed)
         hold = holds.setdefault(name, new)
         hold.units += units
-        if units <= 0 and change.told < max(hold.placed, 0 if change.owed else change.first):
-            missed.append(change)
-    return missed
+        if units <= 0:
+            missed = change.told < max(hold.placed, 0 if change.owed else change.first)
+            ends.append(End(change, hold.placed, missed))
+    return ends
 
 
-def post(using: str, changes: Collection[Spent]) -> list[Spent]:
-    """Call it under Run.lock. Returns what `apply` does."""
+def post(using: str, changes: Collection[Spent]) -> list[End]:
+    """Call it under Run.lock."""
     rows, holds = Hold.objects.using(using), dict[int, Hold]()
     for some in chunks([_digest(change) for change in changes]):
         holds |= rows.in_bulk(some, field_name="digest")
-    missed = apply(holds, changes)
+    ends = apply(holds, changes)
     for some in chunks([hold.pk for hold in holds.values() if hold.pk and not hold.units]):
         rows.filter(pk__in=some).delete()
     kept = [[n, *(getattr(hold, c) for c in _COLUMNS)] for n, hold in holds.items() if hold.units]
     upsert(using, Hold, kept, unique=["digest"], replace=_COLUMNS)
-    return missed
+    return ends
 
 
-def note_placed(holds: QuerySet[Hold]) -> int:
-    """Returns how many."""
-    return holds.update(placed=int(clock.now() * 1000))
+def note_placed(holds: QuerySet[Hold], redis_time: int = 0) -> int:
+    """Returns how many. Redis's clock may be ahead."""
+    return holds.update(placed=max(int(clock.now() * 1000), redis_time))
 
 
 def _digest(change: Spent) -> int:

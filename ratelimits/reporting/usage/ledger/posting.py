@@ -96,14 +96,14 @@ def _copy_to_credits(rows: Iterable[Quota]) -> None:
             models.Credit.objects.filter(pk=pk).update(spent=spent[pk])
 
 
-def _in_order(spent: Spent) -> tuple[tuple[int, bool, bool], list[int], tuple[int, int]]:
+def _in_order(spent: Spent) -> tuple[tuple[int, int, bool, bool], list[int], tuple[int, int]]:
     """Quotas that were charged together stay together.
 
-    At one instant their charges come first, then new terms, and then the short limits that they
-    follow.
+    Within one turn of an instant their charges come first, then new terms, and then the short
+    limits that they follow.
     """
     counter = counter_of(spent.counter)
-    when = spent.first, not counter.is_quota, not any(spent.units)
+    when = spent.first, spent.turn, not counter.is_quota, not any(spent.units)
     return when, sorted((counter.id, *spent.beside)), _rank(counter)
 
 

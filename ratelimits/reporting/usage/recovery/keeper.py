@@ -16,7 +16,7 @@ from ratelimits.models.writing import giving_way
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import carrying, collection
 from ratelimits.reporting.usage.inbox import Batch
-from ratelimits.reporting.usage.recovery import leftovers, restore
+from ratelimits.reporting.usage.recovery import checkpoints, leftovers, restore
 from ratelimits.reporting.usage.recovery.watch import Watch
 from ratelimits.scheduler import Scheduler, in_test_run
 
@@ -47,6 +47,10 @@ class Backlog:
             while self._bytes > MAX_BYTES and len(self._batches) > 1:
                 self._drop_oldest()
         return fits
+
+    @property
+    def is_filling(self) -> bool:
+        return self._bytes > MAX_BYTES / 16
 
     def batches(self) -> list[Batch]:
         with self._lock:
@@ -99,6 +103,8 @@ class Keeper:
             if now < self._collect_until and not schemas.was_dropped():
                 if collection.collect_if_due(_TICK) and not self._was_down:
                     carrying.carry_across_plans()  # Redis missed any change made in an outage
+                if checkpoints.are_settling():
+                    self._collect_until = max(self._collect_until, now + _HURRY_FOR)
             elif saved:
                 collection.collect_if_due(COLLECT_AFTER)
             self._lost = self._lost and now < self._collect_until

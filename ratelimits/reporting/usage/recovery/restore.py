@@ -21,7 +21,8 @@ from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
 from ratelimits.reporting.usage.ledger.past import left_calendars
-from ratelimits.reporting.usage.recovery import watch
+from ratelimits.reporting.usage.recovery import checkpoints, watch
+from ratelimits.reporting.usage.recovery.checkpoints import Repaired
 from ratelimits.reporting.usage.upserts import chunks
 
 logger = logging.getLogger("ratelimits")
@@ -124,34 +125,41 @@ def _places(using: str, charges: Iterable[Spent]) -> list[int]:
 
 
 def charge_owed() -> None:
-    """Add what an outage served. Raises Unavailable.
+    """Add what Redis never saw. Raises Unavailable.
 
     Raising to the ledger would come short for a client who is still calling, since the ledger
-    lags. Adding must never be repeated, so the debt is struck off first; `repair` covers a failure.
+    lags. Adding must never be repeated, so it is noted first; `repair` covers a failure.
     """
-    owing = Quota.objects.filter(owed__gt=0, repair=Quota.Repair.RAISE)
     with Run.lock():
-        rows = list(owing.filter(ends_at__gt=moment(clock.now())))
-        owing.update(owed=0)
+        owing = Quota.objects.filter(owed__gt=0, repair=Quota.Repair.RAISE)
+        found = list(owing.filter(ends_at__gt=moment(clock.now())).values_list("pk", "counter"))
         for refund in Refund.objects.all():
             store().debts.owe(counter_of(refund.counter), refund.subject, refund.at, -refund.units)
             refund.delete()
     store().pay_debts()  # now, since a quota that is rebuilt has had its refunds
-    # Longest first, or a new counter would take over a shorter one's debt and then add its own.
-    rows.sort(key=lambda row: -counter_of(row.counter).rate.period)
-    for some in chunks(rows):
+    found.sort(key=lambda row: _longest_first(row[1]))
+    for some in chunks([pk for pk, _ in found]):
+        with Run.lock():
+            mine = list(owing.filter(pk__in=some).values_list("pk", flat=True))
+            Quota.objects.filter(pk__in=mine).update(repair=Quota.Repair.ADDING)
         with Run.lock() as using:
-            marked = Quota.objects.filter(
-                pk__in=[row.pk for row in some], repair=Quota.Repair.RAISE
-            )
-            spent = dict(marked.values_list("pk", "spent"))
-            with_holds = _with_holds(using, holds.of(using, {row.subject for row in some}))
-            for row in some:
-                ledger = Ledger.of(row)
-                if ledger.is_bucket and row.subject in with_holds:  # they took part of its draining
-                    ledger = with_holds[row.subject].ledger(ledger.counter)
-                if spent.get(row.pk) == row.spent:  # no other process has raised it meanwhile
-                    _charge_newest(ledger, row.subject, row.owed)
+            adding = Quota.objects.filter(pk__in=mine, repair=Quota.Repair.ADDING)
+            _add_owed(using, list(adding))
+            adding.update(owed=0, repair=Quota.Repair.RAISE)
+
+
+def _longest_first(counter: str) -> int:
+    """Or a new counter would take over a shorter one's debt, and then add its own."""
+    return -counter_of(counter).rate.period
+
+
+def _add_owed(using: str, rows: Collection[Quota]) -> None:
+    with_holds = _with_holds(using, holds.of(using, {row.subject for row in rows}))
+    for row in sorted(rows, key=lambda row: _longest_first(row.counter)):
+        ledger = Ledger.of(row)
+        if ledger.is_bucket and row.subject in with_holds:  # they took part of its draining
+            ledger = with_holds[row.subject].ledger(ledger.counter)
+        _charge_newest(ledger, row.subject, row.owed)
 
 
 def _with_holds(using: str, held: Collection[Hold]) -> dict[str, posting.Books]:
@@ -178,7 +186,7 @@ def repair() -> int:
     count = 0
     for some in chunks([row[0] for row in in_order]):
         with Run.lock() as using:  # so that use from before a reset never comes back
-            rows, repaired = list(marked.filter(pk__in=some)), []
+            rows, repairs = list(marked.filter(pk__in=some)), list[Repaired]()
             lost_at = Run.objects.using(using).get().lost_at * 1000
             held = holds.of(using, {row.subject for row in rows})
             in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
@@ -189,11 +197,15 @@ def repair() -> int:
             with_holds = _with_holds(using, lost)
             for row in rows:
                 with contextlib.suppress(Unavailable):
-                    _repair(row, with_holds.get(row.subject), _is_rebuilt(row, misplaced), lost_at)
-                    repaired.append(row)
-            write(using, repaired)
+                    books, afresh = with_holds.get(row.subject), _is_rebuilt(row, misplaced)
+                    repairs.append(_repair(row, books, afresh, lost_at))
+            write(using, repaired := [each.row for each in repairs])
+            if store().server:  # or else each process has a count of its own
+                with contextlib.suppress(Unavailable):
+                    checkpoints.take(using, repairs, lost_at)
             holding = {row.subject for row in repaired} & with_holds.keys()
-            holds.note_placed(lost.filter(subject__in=holding))
+            latest = max((each.at for each in repairs), default=0)
+            holds.note_placed(lost.filter(subject__in=holding), latest)
         count += len(repaired)
     return count
 
@@ -204,19 +216,26 @@ def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
     return row.repair == Quota.Repair.REBUILD or (row.digest in misplaced and Ledger.of(row).slides)
 
 
-def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at: float) -> None:
+def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at: float) -> Repaired:
     ledger = Ledger.of(row)
     raised = with_holds.ledger(ledger.counter) if with_holds else ledger
     if afresh or any(at <= lost_at for at, _ in raised.undated):
         raised = raised.with_undated()
-    decision = _raise(row.subject, raised, afresh)
+    now = clock.now() * 1000
+    decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
+    rebuilt = afresh or (decision.raised and not ledger.slides)
+    repaired = Repaired(row, int(decision.at), decision.raised or bool(row.owed), rebuilt)
     row.repair, row.owed = Quota.Repair.NONE, 0
-    if ledger.counter.credit or (row.spent and decision.at >= ledger.ends):
-        return
+    if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
+        _note_reading(row, ledger, raised.counter.rate.amount, decision)
+    return repaired
+
+
+def _note_reading(row: Quota, ledger: Ledger, amount: int, decision: Decision) -> None:
+    """Redis was read under this `amount`, which a hold may have been made under."""
     shown, row.used, reset_after = decision.readings[0]
     if ledger.is_fixed or not row.spent:  # Redis knows where an edit has moved a window's end
         row.ends_at = moment(round(decision.at + reset_after * 1000) / 1000)
-    amount = raised.counter.rate.amount  # a hold may have been made under another
     withheld = amount - shown.rate.amount
     if row.spent and withheld and withheld != ledger.withheld_of(amount):
         ledger.share = (withheld - 0.5) / amount  # which rounds up to what Redis says
@@ -228,6 +247,6 @@ def _apart(counter: Counter) -> Budget:
     return Budget.alone(counter.apart())
 
 
-def _raise(subject: str, ledger: Ledger, afresh: bool = False) -> Decision:
-    held = ledger.to_restore()._replace(afresh=afresh)
+def _raise(subject: str, ledger: Ledger, afresh: bool = False, reserved: int = 0) -> Decision:
+    held = ledger.to_restore()._replace(afresh=afresh, reserved=reserved)
     return store().restore(_apart(ledger.counter), subject, held)
