@@ -48,7 +48,7 @@ class Restore(NamedTuple):
 
     # When and how many units, oldest first. A bucket has one: its level at its last charge.
     charges: Sequence[Sequence[float]] = ()
-    ends: int = 0  # of a fixed window; 0 for the one that it is in
+    ends: int = 0  # of a fixed window, or 0 for the one that it is in; when a bucket was last empty
     share: float = 0  # of the amount, that a fixed window withholds because it is short
     afresh: bool = False  # forget what it holds first
     reserved: int = 0  # of a credit's units, those that a refund may still give back

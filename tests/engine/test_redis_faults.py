@@ -1,10 +1,12 @@
 """Redis fails under gunicorn and uvicorn while requests keep coming."""
 
 import contextlib
+import itertools
 
 import pytest
 
 from tests.support.live_site.rig import (
+    QUOTA,
     TIMEOUT,
     Rig,
     Traffic,
@@ -106,6 +108,19 @@ def test_a_restart_between_two_requests_goes_unnoticed_or_nearly(rig, urls):
         shared_again(urls, key)
         assert not any(answer.degraded for answer in traffic.more()[4:])
     assert traffic.waited == 0
+
+
+def test_a_quota_is_restored_exactly_for_a_client_that_never_pauses(rig, urls):
+    key, turns, served = rig.key("roomy"), itertools.cycle(urls), itertools.count(1)
+
+    def call():
+        """Returns how many of the calls so far the quota is short of."""
+        return next(served) - (QUOTA - get(next(turns), key).remaining)
+
+    assert [call() for _ in range(200)] == [0] * 200
+    rig.redis.client.flushall()
+    eventually(lambda: call() == 0, within=30, every=0)
+    assert [call() for _ in range(200)] == [0] * 200
 
 
 def test_a_script_that_timed_out_is_not_sent_again(rig, urls):

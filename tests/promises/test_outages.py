@@ -5,6 +5,7 @@ import pytest
 from ratelimits import limiter
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS
+from tests.promises.site import SERVED
 
 DAILY = (10, "day", "fixed_window")
 TOKENS = 1  # the place of that limit in a plan
@@ -273,3 +274,25 @@ def test_a_charge_opens_its_day_before_a_time_zone_that_is_set_at_that_instant(r
     run.restart()
     run.wait(DAY)
     run.reserve("one too many")
+
+
+def test_a_call_to_an_empty_redis_does_not_move_the_end_of_a_day_that_sql_has(run):
+    run.begin((25, "day", "fixed_window"), zone="Pacific/Kiritimati")
+    run.stop_redis("from an old dump")
+    run.charge(5, retried=False)
+    run.set_time_zone("UTC")
+    run.stop_or_start_sql()
+    run.start_redis()
+    run.charge(5, retried=False)
+    run.stop_or_start_sql()
+    run.wait(DAY)
+    run.reserve("one too many")
+
+
+def test_a_key_that_was_just_edited_is_known_when_sql_then_fails(run):
+    machine = run.machine
+    run.begin(DAILY)
+    run.restart()
+    run.call("middleware", 1)
+    run.stop_or_start_sql()
+    assert machine.site.call("middleware", machine.account, machine.secret, 1) == SERVED

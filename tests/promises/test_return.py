@@ -5,6 +5,7 @@ import pytest
 from ratelimits import limiter
 from ratelimits.engine.store import store
 from ratelimits.reporting import periodic
+from ratelimits.reporting.usage.recovery import restore
 from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, Site
 from tests.support.policy import make_account, make_plan
@@ -26,3 +27,15 @@ def test_a_spent_quota_is_spent_from_the_moment_that_redis_returns_empty(redis, 
         store()._tick()
         decision = limiter.admit(account)
         assert (decision.allowed, decision.degraded) == (False, False)
+
+
+def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis):
+    with Site(redis, STARTS[0]) as site:
+        account = make_account(make_plan("10/month"))
+        assert limiter.admit(account, cost=10)
+        periodic.run()
+        site.wait(RECOVERY)
+        redis.client.flushall()
+        site.restart()
+        restore.check_for_loss()  # as the other one does, before its first repair
+        assert not limiter.admit(account)

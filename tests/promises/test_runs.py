@@ -1,5 +1,6 @@
 """Runs of the state machine that have failed, each cut to the steps that it needs."""
 
+from tests.promises.ledger import HOUR
 from tests.promises.machine import STARTS
 
 
@@ -232,3 +233,22 @@ def test_a_rebuilt_quota_keeps_the_reservations_made_since_the_loss(run):
     run.reserve(size="all that is left")
     run.wait_for_the_end_of(early=True, period="minute")
     run.periodic_run(times=1)
+
+
+def test_charges_keep_their_order_when_a_plan_comes_back_within_one_batch(run):
+    run.begin((10, "day", "fixed_window"))
+    run.grant_override(200, HOUR)
+    for _ in range(2):
+        run.charge_images(5)
+        run.change_plan(0)
+    run.charge_images(5)
+    run.periodic_run(1)
+
+
+def test_a_keyed_charge_stays_ahead_of_an_edit_in_the_same_millisecond(run):
+    run.begin((25, "day", "fixed_window"))
+    run.wait_for_the_end_of("day", early=True)
+    run.charge(5, retried=True)
+    run.edit_algorithm(1, "sliding_log")
+    run.reserve(1)
+    run.empty_redis()

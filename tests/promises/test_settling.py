@@ -160,9 +160,20 @@ def test_credits_get_back_the_unused_part_of_an_estimate_that_was_restored(run, 
     run.machine.site.wait(20)
     run.machine.redis.client.flushall()
     run.machine.site.wait(20)
+    limiter.reserve(account, 1, meter="tokens").settle(0)
     reservation.settle(used)
     for _ in range(2):
         decision = limiter.charge(account, 0, meter="tokens")
         assert decision.remaining == 105 - used
         assert [credit.used for credit in decision.credits] == [max(used - 5, 0)]
         periodic.run()
+
+
+def test_a_restored_bucket_gives_nothing_back_for_an_estimate_that_it_never_had(run):
+    run.begin((25, "hour", "token_bucket"), other=(25, "month", "token_bucket"))
+    run.reserve(7)
+    run.wait(2 * DAY)
+    run.change_plan(0)
+    run.charge(5, retried=False)
+    run.empty_redis()
+    run.settle(0, retried=False)

@@ -84,7 +84,7 @@ def test_its_count_is_exact_within_seconds(run, algorithm, work, fault):
 
 @pytest.mark.parametrize("fault", [emptied, rolled_back, stopped_and_emptied, frozen])
 @pytest.mark.parametrize("work", ["charges", "reserves"])
-@pytest.mark.parametrize("amount", [100, 280, 20_000], ids=["spent", "nearly spent", "roomy"])
+@pytest.mark.parametrize("amount", [5, 280, 20_000], ids=["spent", "nearly spent", "roomy"])
 def test_so_is_what_its_credits_have_left(run, amount, work, fault):
     run.begin((amount, "month", "fixed_window"))
     client = Client(run)

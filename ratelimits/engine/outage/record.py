@@ -56,7 +56,7 @@ class Record:
         return 1
 
     def catch_up(self, subjects: Sequence[str]) -> bool:
-        """Restore their quotas, if Redis has a loss that nobody has noticed. It may block.
+        """Restore their quotas, if Redis has a loss that is not yet made good. It may block.
 
         Returns whether there is such a loss.
         """

@@ -7,10 +7,8 @@ from ratelimits.engine.counters import Counter
 from ratelimits.engine.rates import DAY
 from ratelimits.reporting.usage.batches import Amounts, Charge, Spent, is_recorded, kin, spent_of
 
-Followed = Sequence[tuple[Spent, str]]  # each with its subject
 
-
-def followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
+def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
     """The quotas, and the longest limit of each family that has none."""
     for counter, subject in counted:
         family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
@@ -58,7 +56,7 @@ class Spending:
     def add_charge(self, charge: Charge, turn: int) -> None:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
-        for quota, subject in followed(charge.counted):
+        for quota, subject in _followed(charge.counted):
             quota = quota._replace(owed=charge.owed, turn=turn)
             for amount in charge.amounts:
                 self.add(quota, amount[0], [(subject, [amount])], exact)
@@ -66,12 +64,12 @@ class Spending:
             self.add_charge(charge.extra, turn)
         if charge.estimate:
             counted, at, units, told, owed, unused = charge.estimate
-            held = {"held": True, "told": int(told), "owed": owed, "unused": unused, "turn": turn}
-            self._held += [
-                quota._replace(subjects=[subject], units=[units], first=int(at), **held)
-                for quota, subject in followed(counted)
-                if is_recorded(subject)
-            ]
+            for quota, subject in _followed(counted):
+                if is_recorded(subject):
+                    held = quota._replace(held=True, told=int(told), owed=owed, unused=unused)
+                    self._held.append(
+                        held._replace(subjects=[subject], units=[units], first=int(at), turn=turn)
+                    )
 
     def spent(self, brief: bool = False) -> list[Spent]:
         """If `brief`, each subject's units all get the time of its last."""

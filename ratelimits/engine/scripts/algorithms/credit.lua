@@ -61,9 +61,8 @@ end
 -- Adds units that were lost. Calls from before now can get back those that are `reserved`.
 local function restore(record, now, units, reserved)
   local _, expiry, spent, recent, _, window_ends, _, _, overage = struct.unpack(RECORD, record)
-  local earlier, last = reserved + (now < window_ends and recent or 0), now - 1
-  return struct.pack(
-    RECORD, SIZE, expiry, spent + units, 0, last, window_ends, earlier, last, overage)
+  recent = reserved + (now < window_ends and recent or 0)
+  return struct.pack(RECORD, SIZE, expiry, spent + units, recent, now, window_ends, 0, 0, overage)
 end
 
 local function overage_at_draw(record)

@@ -98,9 +98,16 @@ local function history(record)
   return charges, ends
 end
 
--- Others expire only once they are charged, but a look is enough to open a window.
-local function is_unused(record)
-  return select(7, struct.unpack(RECORD, record)) == 0
+local function first_charge(record)
+  return (select(7, struct.unpack(RECORD, record)))
 end
 
-return {count = count, amend = amend, history = history, is_unused = is_unused}
+-- Others expire only once they are charged, but a look is enough to open a window.
+local function is_unused(record)
+  return first_charge(record) == 0
+end
+
+return {
+  count = count, amend = amend, history = history, first_charge = first_charge,
+  is_unused = is_unused,
+}

@@ -32,7 +32,7 @@ return function(record, counter, now)
     local charged = used == 0 and level.time or operations.history(record, period)[1].time
     add(short, 0)
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
-    record = operations.redate(record, charged, 0)
+    record = operations.redate(record, charged, ends)
   end
 
   -- Newest first, so that what it has kept is taken to be the newest.
@@ -55,7 +55,9 @@ return function(record, counter, now)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
-    local misdated = used == 0 and ends ~= now + reset  -- it opened on another calendar
+    -- Of two windows on different calendars, the one with the earlier charge holds.
+    local is_later = used == 0 or charges[1] and charges[1].time < operations.first_charge(record)
+    local misdated = is_later and ends ~= now + reset
     if ends <= now or (total <= used and not (forgot or misdated)) then return end
     add(0, 0, ends, forgot and share)
     total = 0

@@ -104,10 +104,13 @@ class Ledger:
     def slides(self) -> bool:
         return not (self.is_fixed or self.is_bucket)
 
-    @property
-    def follows_until(self) -> int:
-        """If it is replaced. A bucket may hold reservations, though its ledger has drained."""
-        return max(self.ends, self.latest + self._period) if self.is_bucket else self.ends
+    def follows(self, other: Counter, at: int) -> bool:
+        """Whether Redis has given it a charge that this other limit of its family took."""
+        if not self.is_bucket:
+            return at < self.ends
+        was_over = self.entries and at + other.rate.period * 1000 <= self.entries[0][0]
+        # It may hold reservations, though its ledger has drained.
+        return at < max(self.ends, self.latest + self._period) and not was_over
 
     def counting(self, now: float) -> list[list[int]]:
         """The entries that count at this time. A bucket has one, less what has drained."""
@@ -126,8 +129,12 @@ class Ledger:
             return Restore(self.entries, self.ends, self.share)
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
-            return Restore([(last, self._level(self.entries, last))])
+            return Restore([(last, self._level(self.entries, last))], self._last_empty())
         return Restore(self.entries)
+
+    def _last_empty(self) -> int:
+        before = ((at, self._level(self.entries[:n], at)) for n, (at, _) in enumerate(self.entries))
+        return max(at for at, level in before if not level)
 
     def withheld_of(self, amount: int) -> int:
         return math.ceil(amount * self.share)

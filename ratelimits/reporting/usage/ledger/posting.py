@@ -143,7 +143,7 @@ class Books:
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
             paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
             for old in (other for other in family.values() if other.id not in spent.beside):
-                if spent.first < self._seen(old).follows_until:
+                if self._seen(old).follows(counter, spent.first):
                     self.ledger(old).follow(spent.first, units, *paid)
                     self._row(old, "", rebuild=spent.owed)
 

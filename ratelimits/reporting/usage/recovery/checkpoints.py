@@ -74,7 +74,7 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
     stored = {r.digest: r for rows in posting.rows_of(using, with_credits).values() for r in rows}
     for row, point in due:
         credits = [Ledger.of(stored[digest]) for digest in _paying(row)[1:] if digest in stored]
-        point.digest, point.counter, point.in_doubt = row.digest, row.counter, False
+        point.digest, point.counter, point.in_doubt = _paying(row)[0], row.counter, False
         point.at, point.lead = _lead(row.subject, Ledger.of(row), credits)
     _write(using, [point for _, point in due])
 
@@ -112,7 +112,7 @@ def post(using: str, spent: Iterable[Spent], ends: Sequence[End]) -> list[Spent]
         for subject, times in zip(each.subjects, each.times, strict=True)
     ]
     ended = [(_place(end.spent, end.spent.subjects[0]), end) for end in ends]
-    leads = _leads(using, {digest for digest, *_ in (*charges, *ended)})
+    leads = _leads(using, {row[0] for row in charges} | {row[0] for row in ended})
     for digest, each, times in charges:
         if lead := leads.get(digest):
             for offset, units in zip(times[::2], times[1::2], strict=True):
@@ -138,7 +138,7 @@ def _place(spent: Spent, subject: str) -> int:
 
 
 def _leads(using: str, digests: Collection[int]) -> dict[int, "_Lead"]:
-    leads = {}
+    leads: dict[int, _Lead] = {}
     for some in chunks(list(digests)):
         points = current(using).in_bulk(some, field_name="digest")
         rows = Quota.objects.using(using).in_bulk(list(points), field_name="digest")
@@ -169,13 +169,17 @@ class _Lead:
         if spent.first > point.at or not spent.unused:
             return True
         was_in_redis = end.placed >= point.since and spent.first != point.since
-        if was_in_redis and point.rebuilt and spent.told < point.since:  # and came back whole
+        came_back = was_in_redis and point.rebuilt and spent.told < point.since
+        if came_back:
             refund = {"counter": spent.counter, "at": spent.first, "units": spent.unused}
             Refund.objects.create(subject=self._row.subject, **refund)
+        elif spent.told < point.at:
+            return True
+        # A restored credit gives back only so much, to whichever estimates end first.
+        is_sure = spent.first > point.since or not counter_of(spent.counter).credits
+        if was_in_redis and is_sure and spent.told != point.at:
             self.count(spent.counter, spent.first, spent.unused)
-        elif was_in_redis and spent.told > point.at:
-            self.count(spent.counter, spent.first, spent.unused)
-        elif spent.told >= point.at:  # the refund may have taken other units
+        else:
             point.in_doubt = True
         return True
 

@@ -50,7 +50,7 @@ class SQLRecord(Record):
             return False
         tallies()  # which starts the watch, and with it the restoring of everyone else
         try:
-            if lost := restore.has_unnoticed_loss():
+            if lost := restore.has_unrepaired_loss():
                 restore.raise_quotas(subjects)
         except (Error, Unavailable):  # the watch makes up for it when they are back
             return False

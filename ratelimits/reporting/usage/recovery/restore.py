@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
-from django.db.models import Q
+from django.db.models import F, Q
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
@@ -67,13 +67,13 @@ def _markers() -> list[str]:
     return [counting.key("run", f"rl{n or ''}") for n in range(_CLUSTER_MARKERS if many else 1)]
 
 
-def has_unnoticed_loss() -> bool:
-    """Whether `check_for_loss` would find a marker missing or old. Raises Unavailable.
-
-    Once it has, requests must raise nothing, or `charge_owed` could add the same use again.
-    """
-    token = Run.objects.using(router.db_for_write(Run)).values_list("token", flat=True).first()
-    return bool(token and any(int(store().command("GET", key) or 0) < token for key in _markers()))
+def has_unrepaired_loss() -> bool:
+    """Whether `check_for_loss` would find one, or `repair` is not done. Raises Unavailable."""
+    runs = Run.objects.using(router.db_for_write(Run))
+    token = runs.values_list("token", flat=True).first()
+    if token and any(int(store().command("GET", key) or 0) < token for key in _markers()):
+        return True
+    return runs.filter(restored_at__lt=F("lost_at")).exists()  # which is set before the markers
 
 
 def raise_quotas(subjects: Sequence[str]) -> None:
@@ -169,16 +169,22 @@ def _with_holds(using: str, held: Collection[Hold]) -> dict[str, posting.Books]:
 
 def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
+    quota, now = _apart(ledger.counter), clock.now() * 1000
     if ledger.is_fixed:  # its window may have opened on an earlier calendar
-        store().restore(_apart(ledger.counter), subject, Restore((), ledger.ends, ledger.share))
-    for at, units in reversed(ledger.counting(clock.now() * 1000)):
+        opened = [(at, 0) for at, _ in ledger.entries[:1]]
+        store().restore(quota, subject, Restore(opened, ledger.ends, ledger.share))
+    for at, units in reversed(ledger.counting(now)):
         if part := min(units, owed):
-            store().amend(_apart(ledger.counter), subject, CHARGE, part, 1, at)
+            store().amend(quota, subject, CHARGE, part, 1, at)
             owed -= part
+    if owed and ledger.counter.credits and ledger.left(now) <= 0:  # they paid for the rest
+        store().amend(quota, subject, CHARGE, owed)
 
 
 def repair() -> int:
     """Repair the marked quotas that Redis can be reached for. Returns how many."""
+    runs = Run.objects.using(router.db_for_write(Run))
+    unrepaired = runs.filter(restored_at__lt=F("lost_at")).values_list("lost_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
     found = marked.values_list("pk", "counter", "used", "amount")
     # Shortest first: a call in between would take a longer quota's use to be recent.
@@ -207,6 +213,8 @@ def repair() -> int:
             latest = max((each.at for each in repairs), default=0)
             holds.note_placed(lost.filter(subject__in=holding), latest)
         count += len(repaired)
+    if unrepaired:
+        runs.update(restored_at=unrepaired)
     return count
 
 
