@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,7 @@ class Directory:
         self._entries: dict[Any, Entry] = {}  # in the order in which they were read
         self._names: dict[str, set[Any]] = {}  # by each subject whose edits affect them
         self._wanted: dict[Any, int] = {}  # the names to keep fresh, and their readings since use
+        self._dropped: deque[Any] = deque(maxlen=MAX_IDLE)  # by edits, and to be read again
         self._generation = 0
         self._changing = threading.Lock()
         self._refreshed = time.monotonic()
@@ -95,13 +97,22 @@ class Directory:
         with self._changing:
             self._generation += 1
             for name in list(self._names.get(subject, ()) if subject else self._entries):
+                if name in self._wanted:
+                    self._dropped.append(name)
                 self._remove(name)
 
     def due(self) -> Iterator[list[Any]]:
-        """Batches of names to read again now. Drops the entries that have long been stale."""
+        """Batches of names to read again now."""
+        dropped = [self._dropped.popleft() for _ in range(len(self._dropped))]
+        names = [name for name in dropped if name not in self._entries] + self._ageing()
+        for start in range(0, len(names), _BATCH):
+            yield names[start : start + _BATCH]
+
+    def _ageing(self) -> list[Any]:
+        """Those that will soon be stale. Drops the entries that have long been so."""
         now = time.monotonic()
         if now - self._refreshed < REFRESH_AHEAD / 4:
-            return
+            return []
         self._refreshed, names, room = now, [], MAX_IDLE
         with self._changing:
             old = itertools.takewhile(
@@ -119,8 +130,7 @@ class Directory:
                 names.append(name)
             else:
                 self._wanted.pop(name, None)
-        for start in range(0, len(names), _BATCH):
-            yield names[start : start + _BATCH]
+        return names
 
 
 def _subjects(caller: Caller) -> set[str]:
