@@ -61,7 +61,7 @@ test-oldest test-newest: test-%: $(BIN)/uv
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv/$*/bin/python $(PYTEST) $(ARGS)
 
 soak: .venv/.group-test
-	SOAK=$(RUNS) $(BIN)/python -m pytest tests/promises/test_machine.py $(ARGS)
+	SOAK=$(RUNS) $(BIN)/python -m pytest tests/promises/test_machine.py tests/promises/test_traffic.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

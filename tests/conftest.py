@@ -34,6 +34,7 @@ SQL = (
     "tests/reporting/alerts/sending/test_delivery.py",
     "tests/reporting/billing/test_statements.py",
     "tests/reporting/billing/test_overage.py",
+    "tests/promises/test_traffic.py::test_so_is_what_its_credits_have_left",
     "tests/reporting/usage/test_batches.py",
     "tests/reporting/usage/test_history.py",
     "tests/reporting/usage/test_meters.py",

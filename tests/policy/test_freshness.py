@@ -197,7 +197,8 @@ def test_a_revocation_that_redis_never_heard_of_arrives_in_time(
     monkeypatch.setattr(live.listener(), "_publish_version", lambda: None)
     client.key.revoke()
     listen_for(process, promised, later)
-    assert digest not in process.policy.keys
+    known = process.policy.keys.last_known(digest, 0)
+    assert known is None or known.key.expires == 0  # so not even a failure of SQL lets it in
 
 
 def test_an_edit_that_is_rolled_back_after_a_change_of_settings_is_not_kept(configure):

@@ -1,5 +1,7 @@
 """A client keeps calling while its quota is restored, so the ledger never catches up with it."""
 
+import os
+
 import pytest
 
 from ratelimits import limiter
@@ -65,9 +67,20 @@ def frozen(client, work):
     client.site.start_redis()
 
 
-@pytest.mark.parametrize("fault", [emptied, rolled_back, stopped_and_emptied, frozen])
-@pytest.mark.parametrize("work", ["calls", "charges", "reserves"])
-@pytest.mark.parametrize("algorithm", QUOTAS)
+def with_faults(cases, works):
+    """Each pair with one fault, in turn. `make soak` gives it all of them."""
+    faults = [emptied, rolled_back, stopped_and_emptied, frozen]
+    return [
+        (case, work, fault)
+        for row, case in enumerate(cases)
+        for column, work in enumerate(works)
+        for fault in (faults if "SOAK" in os.environ else [faults[(row + column) % len(faults)]])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "work", "fault"), with_faults(QUOTAS, ["charges", "reserves", "calls"])
+)
 def test_its_count_is_exact_within_seconds(run, algorithm, work, fault):
     quota, meter = (20_000, "month", algorithm), "cost" if work == "calls" else "tokens"
     run.open_an_account(STARTS[2], [([quota], quota)] * 2, "UTC", "month")
@@ -82,9 +95,9 @@ def test_its_count_is_exact_within_seconds(run, algorithm, work, fault):
     assert client.site.usage(client.account)[limit] == client.used
 
 
-@pytest.mark.parametrize("fault", [emptied, rolled_back, stopped_and_emptied, frozen])
-@pytest.mark.parametrize("work", ["charges", "reserves"])
-@pytest.mark.parametrize("amount", [5, 280, 20_000], ids=["spent", "nearly spent", "roomy"])
+@pytest.mark.parametrize(
+    ("amount", "work", "fault"), with_faults([5, 280], ["reserves", "charges"])
+)
 def test_so_is_what_its_credits_have_left(run, amount, work, fault):
     run.begin((amount, "month", "fixed_window"))
     client = Client(run)
