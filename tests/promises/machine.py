@@ -45,7 +45,7 @@ class Promises(RuleBasedStateMachine):
         super().__init__()
         self.redis, self.site, self.ledger = redis, None, Ledger()
         self.override = self.next_plan = self.access_rule = self.frozen_at = None
-        self.scoped = self.quotas_lost = self.terms_wait = False
+        self.scoped = self.quotas_lost = self.restoring = self.terms_wait = False
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
     def teardown(self):
@@ -114,7 +114,7 @@ class Promises(RuleBasedStateMachine):
         ledger = copy.deepcopy(self.ledger)  # the call may never reach the limits
         each = [ledger.room(x, self.now) for x in self._limits(meter, ledger) if x.meter == meter]
         sure, possible = map(min, zip(*each, strict=True))
-        return sure, math.inf if self.quotas_lost else possible
+        return 0 if self.restoring else sure, math.inf if self.quotas_lost else possible
 
     def _judge(self, answer, needs):
         if answer == UNAVAILABLE:
@@ -443,7 +443,7 @@ class Promises(RuleBasedStateMachine):
     @precondition(lambda self: self.site.sql_up and self.site.redis_up)
     @rule(how=one_of(["emptied", "rolled back"]), work=one_of(["call", "charge", "reserve"]))
     def lose_redis_under_traffic(self, how, work):
-        """Until the loss has been noticed, anything may be served."""
+        """Any answer will do for the first seconds, but the counts must be right after them."""
         if how == "emptied":
             self.redis.client.flushall()
         else:
@@ -451,7 +451,7 @@ class Promises(RuleBasedStateMachine):
             self.site.stop_redis()
             self.site.start_redis()
         self.ledger.lose_redis(self.now, redis_up=True)
-        self.quotas_lost = True
+        self.quotas_lost = self.restoring = True
         for step in range(12):
             if work == "call":
                 self.call("admit", 1)
@@ -462,6 +462,7 @@ class Promises(RuleBasedStateMachine):
             else:
                 self.reserve(2)
             self.site.wait(1 / 8)
+        self.restoring = False
         self._recover(redis_lost=True)
 
     @rule()

@@ -296,3 +296,14 @@ def test_a_key_that_was_just_edited_is_known_when_sql_then_fails(run):
     run.call("middleware", 1)
     run.stop_or_start_sql()
     assert machine.site.call("middleware", machine.account, machine.secret, 1) == SERVED
+
+
+def test_a_quota_that_was_a_bucket_for_a_moment_of_an_outage_keeps_what_that_drained(run):
+    run.begin((25, "day", "sliding_log"))
+    run.reserve(1)
+    run.wait(HOUR)
+    run.freeze_redis("reserve", 6)
+    run.edit_algorithm(TOKENS, "leaky_bucket")
+    run.charge(1, retried=False)
+    run.edit_algorithm(TOKENS, "sliding_log")
+    run.start_redis()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.db import router
 from django.db.models.functions import Coalesce
 
 from ratelimits.engine import clock
@@ -24,7 +25,7 @@ from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage.batches import Spent, spent_of
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, place, posting
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import checkpoints, restore
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
 
@@ -43,8 +44,7 @@ _SUBJECTS: tuple[tuple[Kind, Any, str, str], ...] = (
 def carry_use() -> None:
     """Call it once the waiting batches are stored, and before ended quotas are pruned."""
     carry_across_plans()
-    for some in chunks(list(_left_by_edits().items()), _AT_ONCE):
-        _carry(dict(some))
+    _carry_subjects(_left_by_edits())
 
 
 def carry_across_plans() -> None:
@@ -56,22 +56,38 @@ def carry_across_plans() -> None:
         waiting.filter(pk__in=[pk for pk, *_ in ended]).update(carried=True)
 
 
-def _left_by_edits() -> dict[int, datetime]:
-    """The accounts with a quota that is ending, and whose limit has another period or is gone."""
+def carry_across_algorithms() -> None:
+    """A quota is restored under the algorithm of its last charge. If that was a bucket, the present
+    one would take over only what has not drained."""
+    using, now = router.db_for_write(Quota), moment(clock.now())
+    restored, limits = checkpoints.current(using), policy().current().limit_by_id
+    for dumped in restored.values_list("counter", flat=True).distinct():
+        was = counter_of(dumped)
+        if (limit := limits.get(was.limit_id)) and limit.rate.algorithm is not was.rate.algorithm:
+            rows = Quota.objects.filter(digest__in=restored.filter(counter=dumped).values("digest"))
+            _carry_subjects(dict.fromkeys(rows.values_list("subject", flat=True), now))
+
+
+def _left_by_edits() -> dict[str, datetime]:
+    """The subjects with a quota that is ending, and whose limit has another period or is gone."""
     now, limits = moment(clock.now()), policy().current().limit_by_id
     ending = Quota.objects.filter(ends_at__range=(Run.last_finished() or moment(0), now + _AHEAD))
     rows = ending.exclude(limit_id=0).values_list("subject", "limit_id", "counter", "ends_at")
-    left = {
+    return {
         subject: min(now, ends_at - timedelta(milliseconds=1))
         for subject, pk, counter, ends_at in rows.exclude(digest=None)
         if pk not in limits or limits[pk].rate.period != counter_of(counter).rate.period
     }
+
+
+def _carry_subjects(left: dict[str, datetime]) -> None:
     found: dict[int, datetime] = {}
     for kind, model, field, account in _SUBJECTS:
         for ids in chunks([Subject(subject).id for subject in left if kind.holds(subject)]):
             owned = model.objects.filter(**{f"{field}__in": ids}).values_list(field, account)
             found |= {owner: left[kind.of(pk)] for pk, owner in owned}
-    return found
+    for some in chunks(list(found.items()), _AT_ONCE):
+        _carry(dict(some))
 
 
 def _carry(changed_at: dict[int, datetime]) -> None:

@@ -103,6 +103,7 @@ class Keeper:
             if now < self._collect_until and not schemas.was_dropped():
                 if collection.collect_if_due(_TICK) and not self._was_down:
                     carrying.carry_across_plans()  # Redis missed any change made in an outage
+                    carrying.carry_across_algorithms()
                 if checkpoints.are_settling():
                     self._collect_until = max(self._collect_until, now + _HURRY_FOR)
             elif saved:
