@@ -6,7 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ratelimits.engine import protocol
 from ratelimits.engine.counters import COST, REQUESTS, Counter
@@ -44,6 +44,12 @@ class Budget:
     def alone(cls, counter: Counter) -> "Budget":
         """One counter, on the call's only subject, taking the call's cost as its charge."""
         return cls([replace(counter, per=0, meter=COST)])
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def apart(counter: Counter) -> "Budget":
+        """`alone`, and with no effect on the rest of its family."""
+        return Budget.alone(counter.apart())
 
     def keys(self, prefix: str, subjects: Subjects) -> list[str]:
         """One hash tag for each subject, so that its keys share a Cluster slot."""

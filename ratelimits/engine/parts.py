@@ -17,6 +17,10 @@ def join(budget: Budget, call: Call, made: Sequence[Decision]) -> Decision:
     else:
         whole = replace(min(made, key=lambda d: d.calls_left(cost)))
         whole.parts = {part.first: d for part, d in zip(budget.parts, made, strict=True)}
+        # No part was charged later, and a ticket names its estimate by this time too.
+        latest = max(decision.at for decision in made)
+        whole.reset_after = max(whole.reset_after - (latest - whole.at) / 1000, 0)
+        whole.at = latest
         whole.delay = max(decision.delay for decision in made)
     whole.shadowed = [counter for decision in made for counter in decision.shadowed]
     whole.readings = [r for decision in made for r in decision.readings if mode == PEEK]

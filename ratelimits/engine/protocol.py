@@ -48,13 +48,14 @@ class Restore(NamedTuple):
 
     # When and how many units, oldest first. A bucket has one: its level at its last charge.
     charges: Sequence[Sequence[float]] = ()
-    ends: int = 0  # of a fixed window, or 0 for the one that it is in; when a bucket was last empty
+    ends: int = 0  # of a fixed window; 0 for the one that it is in
     share: float = 0  # of the amount, that a fixed window withholds because it is short
     afresh: bool = False  # forget what it holds first
     reserved: int = 0  # of a credit's units, those that a refund may still give back
+    emptied: int = 0  # when a bucket was last empty
 
     def pack(self, at: float | None = None) -> bytes:
-        terms = RESTORING.pack(self.afresh, self.ends, self.share, self.reserved)
+        terms = RESTORING.pack(self.afresh, self.ends, self.share, self.reserved, self.emptied)
         return Call(RESTORE, 0).pack(at) + terms + b"".join(starmap(SPENT.pack, self.charges))
 
 
@@ -79,7 +80,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<Bddd")  # after the CALL of a Restore: afresh, ends, share, reserved
+RESTORING = struct.Struct("<Bdddd")  # after its CALL: afresh, ends, share, reserved, emptied
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY

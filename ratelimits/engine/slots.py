@@ -36,7 +36,8 @@ class Held:
             return
         freed = False
         try:
-            freed = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+            at = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+            freed = bool(at)
         finally:  # cancelled, or Redis failed: the client must not wait for the slot to lapse
             if not freed and len(keeper().unfreed) < _MAX_UNFREED:
                 keeper().unfreed.append(self)

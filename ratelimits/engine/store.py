@@ -95,32 +95,32 @@ class Store:
         paid: Decision,
         token: int = 0,
         times: int = 1,
-    ) -> bool:
+    ) -> float:
         """Give back what `paid` charged to these counters, and free its slots.
 
-        False if that was not all done where counts are shared.
+        Returns the time of that by Redis's clock, or 0 if it was not all done there.
         """
         if paid.parts:  # each was charged at its own time, and some perhaps not in Redis
             done = [
                 await self.refund(aio, part, subjects, cost, paid.parts[part.first], token, times)
                 for part in budget.parts
             ]
-            return all(done)
+            return min(done, default=paid.at)
         if paid.shadowed:
             unpaid = {(c.per, c.group, c.id) for c in paid.shadowed}
             budget = budget.only(lambda c: (c.per, c.group, c.id) not in unpaid)
         if not budget.counters:
-            return not paid.degraded
+            return 0 if paid.degraded else paid.at
         self.refusals.forget(subjects)
         if not paid.degraded:
             back = await self.run(aio, budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
-            return not back.degraded
+            return 0 if back.degraded else back.at
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, Call(CHARGE, 0, -1, 0, token))
         self.fallback.refund(
             budget, subjects, Call(CHARGE, cost, -times, paid.at, token), paid.owed
         )
-        return False
+        return 0
 
     async def run(
         self,

@@ -75,16 +75,19 @@ class Reservation:
         """What the estimate covered counts when it was reserved, and the rest from now."""
         held, self._units = self._units, 0
         covered, now = min(units, held), clock.now() * 1000
-        more, first, told = Decision(True, at=now), False, False
+        more, first, told = Decision(True, at=now), False, 0.0
         owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
         try:
             first = await self._metering.is_first(aio, self._name)
-            told = covered == held or (first and await self._give_back(aio, held - units, owed))
+            if covered == held:
+                told = now
+            elif first:
+                told = await self._give_back(aio, held - units, owed)
             if first and units > held:
                 more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
-            when = max(now, at) if told and not owed else 0
+            when = max(told, at) if told and not owed else 0
             holders = _holders(self._metering, self.decision)
             ended = Estimate(holders, at, -held, when, owed, held - covered)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
@@ -102,10 +105,10 @@ class Reservation:
         with schemas.inside(self._metering.payer.schema):
             return bool((server := store().server) and server.down_since)
 
-    async def _give_back(self, aio: bool, units: int, owed: bool) -> bool:
-        """Whether Redis has taken them."""
+    async def _give_back(self, aio: bool, units: int, owed: bool) -> float:
+        """When Redis took them, or 0 if it has not."""
         if not self._metering.payer.counted:
-            return True
+            return self.decision.at
         budget, subjects = self._in_force.budget()
         paid = _for_subjects(self.decision, self._metering.budget()[1], subjects)
         with schemas.inside(self._metering.payer.schema):
@@ -186,7 +189,7 @@ def settle(ticket: str, units: int) -> None:
     reserved, name, each = held["paid"]
     owed = held.get("owed", False)
     parts = {per: Decision(True, at=at, degraded=lone, owed=owed) for per, at, lone in each}
-    decision = min(parts.values(), key=lambda part: part.at)
+    decision = max(parts.values(), key=lambda part: part.at)
     if len(parts) > 1:
         decision = replace(decision, degraded=any(p.degraded for p in parts.values()), parts=parts)
     payer = Payer.load(held) if conf().ENABLED else Payer([])  # on the terms that it was held on

@@ -222,11 +222,12 @@ class Checkpoint(models.Model):
 
     digest = models.BigIntegerField(unique=True, editable=False)  # its Quota's
     counter = models.TextField()  # as its Quota had it
-    since = models.BigIntegerField(db_index=True)  # when it was restored
-    rebuilt = models.BooleanField()  # and not just raised
-    at = models.BigIntegerField()  # when it was read
+    restored_at = models.BigIntegerField(db_index=True)
+    # It then held just its ledger and its holds, and could give each of those back.
+    matched_ledger = models.BooleanField()
+    read_at = models.BigIntegerField()  # when the lead was read, which may be done again
     lead = models.BigIntegerField()  # less the units from before then that have come in since
-    in_doubt = models.BooleanField()  # some could not be placed before or after it
+    in_doubt = models.BooleanField()  # some of those were left out
 
     class Meta:
         default_permissions = ()
@@ -278,7 +279,7 @@ class Run(models.Model):
     evicted = models.PositiveBigIntegerField(db_default=0)  # keys, by Redis's own count
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
-    restored_at = models.FloatField(db_default=0)  # the `lost_at` that was last made good
+    unrepaired_at = models.FloatField(db_default=0)  # the same, until every quota is restored
 
     class Meta:
         default_permissions = ()

@@ -219,3 +219,19 @@ def test_a_refund_goes_to_what_paid_and_not_to_a_credit_that_was_spent_before(
     budget = plan(f"{amount}/month", credits=(Credit(1, 5), newer))
     run(budget, CHARGE, 3, -1, run(budget, HIT, 4).at)
     assert (spent(budget), used(budget)) == (after, [min(amount, 1)])
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(
+    "algorithm", ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+)
+def test_refunds_in_any_order_leave_the_quota_and_then_credits_with_what_was_used(
+    host, clock, algorithm, newest_first
+):
+    budget, times = plan(Rate.parse("10/month", algorithm=algorithm), credits=(Credit(1, 50),)), []
+    for _ in range(4):
+        times.append(run(budget, HIT, 10).at)
+        clock.advance(1)
+    for at in sorted(times, reverse=newest_first):
+        run(budget, CHARGE, 9, -1, at)
+    assert (used(budget), spent(budget)) == ([4], {1: 0})

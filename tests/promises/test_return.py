@@ -1,8 +1,11 @@
 """The first calls after an outage, which come before any job has looked at what Redis kept."""
 
+from unittest import mock
+
 import pytest
 
 from ratelimits import limiter
+from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.recovery import restore
@@ -29,7 +32,8 @@ def test_a_spent_quota_is_spent_from_the_moment_that_redis_returns_empty(redis, 
         assert (decision.allowed, decision.degraded) == (False, False)
 
 
-def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis):
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis, has_failed):
     with Site(redis, STARTS[0]) as site:
         account = make_account(make_plan("10/month"))
         assert limiter.admit(account, cost=10)
@@ -38,4 +42,7 @@ def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis):
         redis.client.flushall()
         site.restart()
         restore.check_for_loss()  # as the other one does, before its first repair
+        if has_failed:
+            with mock.patch.object(store(), "restore", side_effect=Unavailable("It timed out.")):
+                restore.repair()
         assert not limiter.admit(account)

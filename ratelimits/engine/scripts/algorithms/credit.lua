@@ -65,6 +65,10 @@ local function restore(record, now, units, reserved)
   return struct.pack(RECORD, SIZE, expiry, spent + units, recent, now, window_ends, 0, 0, overage)
 end
 
+local function last_draw(record)
+  return (select(5, struct.unpack(RECORD, record)))
+end
+
 local function overage_at_draw(record)
   return (struct.unpack('<d', record, SIZE - 7))
 end
@@ -75,5 +79,5 @@ end
 
 return {
   count = count, amend = amend, set_aside = set_aside, overage_at_draw = overage_at_draw,
-  note_overage = note_overage, restore = restore,
+  note_overage = note_overage, restore = restore, last_draw = last_draw,
 }

@@ -105,4 +105,8 @@ local function history(record, period)
   return {held > 0 and {time = last, units = held} or nil}, expiry, last - period + 1
 end
 
-return {count = count, amend = amend, history = history, record = pack}
+local function newest(_, counter)
+  return member(sorted_set(counter.row), -1) or 0
+end
+
+return {count = count, amend = amend, history = history, newest = newest, record = pack}

@@ -146,4 +146,8 @@ local function history(record, period)
   return charges, (select(2, struct.unpack(RECORD, record)))
 end
 
-return {count = count, amend = amend, history = history, thin = thin}
+local function newest(record, counter)
+  return select(2, struct.unpack(RECORD, record)) - counter.period
+end
+
+return {count = count, amend = amend, history = history, newest = newest, thin = thin}

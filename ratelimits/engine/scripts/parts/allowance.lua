@@ -34,6 +34,13 @@ local function since_last_draw(credits, overage)
   return math.max(overage - earlier, 0)
 end
 
+local function drawn_since(credits, time)
+  for _, one in ipairs(credits) do
+    if credit.last_draw(one.record) >= time then return true end
+  end
+  return false
+end
+
 -- Each of these returns how many of the units the credits took, or took back.
 local function draw(credits, units, now, quota_reset, overage)
   local drawn = 0
@@ -61,22 +68,23 @@ end
 return function(count)
   return function(stored, at, now, units, room, max_wait, amount, period, row)
     local call, quota = read_call(), read_counter(row)
-    local function charge(some)
-      return count(stored, at, now, some, FOREVER, 0, amount, period, row)
+    local slides = quota.kind == SLIDING_LOG or quota.kind == SLIDING_WINDOW
+    local function charge(some, from_any)
+      return count(stored, at, now, some, FOREVER, 0, amount, period, row, false, from_any)
     end
     local function look(within)
       return count(stored, at, now, 0, within, -1, amount, period, row)
     end
     local function still_counts(used)  -- the charge that is refunded
-      if quota.kind ~= SLIDING_LOG then return charge(units) + units < used end
-      return call.since == 0 or call.since + period > now  -- trying it would write to the log
+      if slides then return call.since == 0 or call.since + period > now end
+      return charge(units) + units < used
     end
     local function over(used) return math.max(used - quota.capacity, 0) end
 
     local before, wait, reset, record, expiry, size, more = look(FOREVER)
     local credits, following = read_credits(quota, stored, at + size, now)
     local free, after, paid = math.max(quota.capacity - before, 0), before, 0
-    local need, prepaid = quota.capacity - room, left_of(credits)
+    local need, prepaid, from_any = quota.capacity - room, left_of(credits), false
 
     if need > free + prepaid + math.max(quota.overage - over(before), 0) then
       room = room + prepaid + quota.overage
@@ -86,6 +94,8 @@ return function(count)
         local same_window = before == 0 or still_counts(before)
         local latest = since_last_draw(credits, over(before))
         local rest = -units - (same_window and math.min(-units, latest) or 0)
+        -- An earlier refund may have had this charge's credits, and left its own units instead.
+        from_any = slides and same_window and drawn_since(credits, call.since)
         paid = -give_back(credits, rest, now, call.since, same_window)
       elseif call.mode < RESTORE and units > 0 then
         for _, one in ipairs(free > 0 and quota.kind == FIXED_WINDOW and credits or {}) do
@@ -96,7 +106,7 @@ return function(count)
         end
       end
       local _
-      after, _, reset, record, expiry, _, more = charge(units - paid)
+      after, _, reset, record, expiry, _, more = charge(units - paid, from_any)
       after = after + units - paid
     end
 

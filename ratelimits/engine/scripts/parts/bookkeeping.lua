@@ -8,8 +8,27 @@ local function drains(counter)
   return counter.kind == TOKEN_BUCKET or counter.kind == LEAKY_BUCKET
 end
 
--- `moves` are the record's, if it has taken over from another (moves.lua).
-local function count(moves, stored, at, now, units, room, max_wait, amount, period, row)
+local function used_in(operations, record, counter, now)
+  local amount, period = counter.amount, counter.period
+  return (operations.count(record, 1, now, 0, FOREVER, -1, amount, period, counter.row))
+end
+
+local function lower(operations, record, counter, now, target)
+  local used = used_in(operations, record, counter, now)
+  while used > target do
+    local newest = operations.newest(record, counter)
+    record = operations.amend(record, counter, now, target - used, newest)
+    local left = used_in(operations, record, counter, now)
+    if left == used then break end
+    used = left
+  end
+  return record
+end
+
+-- `moves` are the record's, if it has taken over from another (moves.lua). With `from_any`, what a
+-- sliding record does not have of a refund comes off its newest units.
+local function count(
+  moves, stored, at, now, units, room, max_wait, amount, period, row, _, from_any)
   local call, counter = read_call(), read_counter(row)
   local operations = algorithm(counter.kind)
   local dated = call.since > 0 and not drains(counter) and counter.kind ~= CONCURRENCY
@@ -23,7 +42,7 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
-  local before = record
+  local before, had = record, from_any and used_in(operations, record, counter, now)
   if call.mode == RESTORE then
     record = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
@@ -31,6 +50,9 @@ local function count(moves, stored, at, now, units, room, max_wait, amount, peri
   else
     record, moves =
       use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
+  end
+  if from_any and units < 0 then
+    record = lower(operations, record, counter, now, math.max(had + units, 0))
   end
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)

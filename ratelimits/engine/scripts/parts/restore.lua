@@ -11,7 +11,7 @@ end
 
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
-  local _, ends, share, reserved = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
+  local _, ends, share, reserved, emptied = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
 
   -- The units that count at that time, when they end, and any that a short window withholds.
   local function held(time)
@@ -32,7 +32,7 @@ return function(record, counter, now)
     local charged = used == 0 and level.time or operations.history(record, period)[1].time
     add(short, 0)
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
-    record = operations.redate(record, charged, ends)
+    record = operations.redate(record, charged, emptied)
   end
 
   -- Newest first, so that what it has kept is taken to be the newest.

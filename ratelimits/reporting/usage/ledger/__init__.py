@@ -129,7 +129,7 @@ class Ledger:
             return Restore(self.entries, self.ends, self.share)
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
-            return Restore([(last, self._level(self.entries, last))], self._last_empty())
+            return Restore([(last, self._level(self.entries, last))], emptied=self._last_empty())
         return Restore(self.entries)
 
     def _last_empty(self) -> int:

@@ -96,6 +96,11 @@ def _copy_to_credits(rows: Iterable[Quota]) -> None:
             models.Credit.objects.filter(pk=pk).update(spent=spent[pk])
 
 
+def is_owed(spent: Spent) -> bool:
+    """Whether Redis can simply be given it. With credits, what pays depends on the order."""
+    return spent.owed and not counter_of(spent.counter).credits
+
+
 def _in_order(spent: Spent) -> tuple[tuple[int, int, bool, bool], list[int], tuple[int, int]]:
     """Quotas that were charged together stay together.
 
@@ -168,7 +173,7 @@ class Books:
             return False
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
-        if spent.owed and not counter.credits:  # which of those pay depends on the order
+        if is_owed(spent):
             row.owed += units
         if earlier:
             ledger.take_over(earlier, at)

@@ -1,18 +1,16 @@
 """Bringing the quotas in Redis up to their ledgers in SQL."""
 
 import contextlib
-import functools
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
-from django.db.models import F, Q
+from django.db.models import Q, QuerySet
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
-from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE, Restore
 from ratelimits.engine.store import store
@@ -27,6 +25,7 @@ from ratelimits.reporting.usage.upserts import chunks
 
 logger = logging.getLogger("ratelimits")
 AFTER_EVICTION_EVERY = 30.0  # seconds; meanwhile, the quotas of clients who call are repaired
+_OWING = Q(owed__gt=0, repair=Quota.Repair.RAISE)
 _CLUSTER_MARKERS = 128  # in as many slots, so that every node is all but sure to hold one
 _MARKER_KEPT_MS = 40 * 86_400_000
 _RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
@@ -52,6 +51,7 @@ def check_for_loss() -> None:
             Run.objects.update(evicted=evicted, evicted_at=now)
         if lost := bool(older or evicting or not all(tokens)):
             _mark_all()
+            Run.objects.update(unrepaired_at=clock.now())
         if holds.note_placed(Hold.objects.filter(placed=0, units__gt=0)) or lost:
             Run.objects.update(lost_at=clock.now())
     with Run.lock() as using:
@@ -73,7 +73,7 @@ def has_unrepaired_loss() -> bool:
     token = runs.values_list("token", flat=True).first()
     if token and any(int(store().command("GET", key) or 0) < token for key in _markers()):
         return True
-    return runs.filter(restored_at__lt=F("lost_at")).exists()  # which is set before the markers
+    return runs.exclude(unrepaired_at=0).exists()  # which is set before the markers
 
 
 def raise_quotas(subjects: Sequence[str]) -> None:
@@ -128,24 +128,33 @@ def charge_owed() -> None:
     """Add what Redis never saw. Raises Unavailable.
 
     Raising to the ledger would come short for a client who is still calling, since the ledger
-    lags. Adding must never be repeated, so it is noted first; `repair` covers a failure.
+    lags. If this fails, `repair` makes up for it.
     """
     with Run.lock():
-        owing = Quota.objects.filter(owed__gt=0, repair=Quota.Repair.RAISE)
-        found = list(owing.filter(ends_at__gt=moment(clock.now())).values_list("pk", "counter"))
+        found = list(_owing().filter(ends_at__gt=moment(clock.now())).values_list("pk", "counter"))
         for refund in Refund.objects.all():
             store().debts.owe(counter_of(refund.counter), refund.subject, refund.at, -refund.units)
             refund.delete()
     store().pay_debts()  # now, since a quota that is rebuilt has had its refunds
     found.sort(key=lambda row: _longest_first(row[1]))
     for some in chunks([pk for pk, _ in found]):
-        with Run.lock():
-            mine = list(owing.filter(pk__in=some).values_list("pk", flat=True))
-            Quota.objects.filter(pk__in=mine).update(repair=Quota.Repair.ADDING)
+        mine = _begin_adding(some)
         with Run.lock() as using:
             adding = Quota.objects.filter(pk__in=mine, repair=Quota.Repair.ADDING)
             _add_owed(using, list(adding))
             adding.update(owed=0, repair=Quota.Repair.RAISE)
+
+
+def _owing() -> QuerySet[Quota]:
+    return Quota.objects.using(router.db_for_write(Quota)).filter(_OWING)
+
+
+def _begin_adding(ids: Collection[int]) -> list[int]:
+    """Commit first that Redis may have their debts, so that no failure has them added twice."""
+    with Run.lock():
+        owing = list(_owing().filter(pk__in=ids).values_list("pk", flat=True))
+        Quota.objects.filter(pk__in=owing).update(repair=Quota.Repair.ADDING)
+    return owing
 
 
 def _longest_first(counter: str) -> int:
@@ -169,7 +178,7 @@ def _with_holds(using: str, held: Collection[Hold]) -> dict[str, posting.Books]:
 
 def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
-    quota, now = _apart(ledger.counter), clock.now() * 1000
+    quota, now = Budget.apart(ledger.counter), clock.now() * 1000
     if ledger.is_fixed:  # its window may have opened on an earlier calendar
         opened = [(at, 0) for at, _ in ledger.entries[:1]]
         store().restore(quota, subject, Restore(opened, ledger.ends, ledger.share))
@@ -184,15 +193,18 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
 def repair() -> int:
     """Repair the marked quotas that Redis can be reached for. Returns how many."""
     runs = Run.objects.using(router.db_for_write(Run))
-    unrepaired = runs.filter(restored_at__lt=F("lost_at")).values_list("lost_at", flat=True).first()
+    unrepaired = runs.values_list("unrepaired_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
     found = marked.values_list("pk", "counter", "used", "amount")
     # Shortest first: a call in between would take a longer quota's use to be recent.
     in_order = sorted(found, key=lambda r: (counter_of(r[1]).rate.period, -r[2] / max(r[3], 1)))
-    count = 0
+    count, complete = 0, True
     for some in chunks([row[0] for row in in_order]):
+        if _owing().filter(pk__in=some).exists():  # a raise adds that too
+            _begin_adding(some)
         with Run.lock() as using:  # so that use from before a reset never comes back
-            rows, repairs = list(marked.filter(pk__in=some)), list[Repaired]()
+            rows = list(marked.filter(pk__in=some).exclude(_OWING))
+            repairs: list[Repaired] = []
             lost_at = Run.objects.using(using).get().lost_at * 1000
             held = holds.of(using, {row.subject for row in rows})
             in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
@@ -212,9 +224,9 @@ def repair() -> int:
             holding = {row.subject for row in repaired} & with_holds.keys()
             latest = max((each.at for each in repairs), default=0)
             holds.note_placed(lost.filter(subject__in=holding), latest)
-        count += len(repaired)
-    if unrepaired:
-        runs.update(restored_at=unrepaired)
+        count, complete = count + len(repaired), complete and len(repaired) == len(rows)
+    if unrepaired and complete:
+        runs.filter(unrepaired_at=unrepaired).update(unrepaired_at=0)
     return count
 
 
@@ -231,8 +243,8 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
         raised = raised.with_undated()
     now = clock.now() * 1000
     decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
-    rebuilt = afresh or (decision.raised and not ledger.slides)
-    repaired = Repaired(row, int(decision.at), decision.raised or bool(row.owed), rebuilt)
+    matched = afresh or (decision.raised and not ledger.slides)
+    repaired = Repaired(row, int(decision.at), afresh or decision.raised or bool(row.owed), matched)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
@@ -250,11 +262,6 @@ def _note_reading(row: Quota, ledger: Ledger, amount: int, decision: Decision) -
         row.spent = ledger.dump()
 
 
-@functools.lru_cache(maxsize=4096)
-def _apart(counter: Counter) -> Budget:
-    return Budget.alone(counter.apart())
-
-
 def _raise(subject: str, ledger: Ledger, afresh: bool = False, reserved: int = 0) -> Decision:
     held = ledger.to_restore()._replace(afresh=afresh, reserved=reserved)
-    return store().restore(_apart(ledger.counter), subject, held)
+    return store().restore(Budget.apart(ledger.counter), subject, held)

@@ -1,0 +1,162 @@
+"""Usage that another process, or a slow call, hands in after its quota has been restored."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from ratelimits import limiter
+from ratelimits.engine.backends.server import Unavailable
+from ratelimits.engine.store import store
+from ratelimits.limiter import reservations
+from ratelimits.models import Checkpoint
+from ratelimits.reporting import periodic
+from ratelimits.reporting.usage import collection
+from ratelimits.reporting.usage.recovery import keeper, restore
+from ratelimits.reporting.usage.tallies import tallies
+from tests.promises.ledger import DAY, HOUR
+from tests.promises.machine import STARTS
+from tests.promises.site import RECOVERY, Site
+from tests.support.policy import make_account, make_plan
+
+MIDNIGHT = STARTS[2] + 3 * HOUR
+
+
+class Customer:
+    """Has used 10 units, which SQL knows of."""
+
+    def __init__(self, site, limit):
+        self.site, self.account = site, make_account(make_plan(limit))
+        self.call(10)
+        self.collect()
+        site.wait(RECOVERY)
+
+    def call(self, cost):
+        assert limiter.admit(self.account, cost=cost)
+
+    def hold_back(self):
+        """Keeps the untallied usage out of batches until the returned function is called."""
+        queues = tallies().events, tallies().charges
+        held = [list(queue) for queue in queues]
+        for queue in queues:
+            queue.clear()
+        return lambda: [queue.extend(own) for queue, own in zip(queues, held, strict=True)]
+
+    def collect(self):
+        self.site.clock.advance(0.01)
+        periodic.run()
+        self.site.clock.advance(0.01)
+
+    def used(self):
+        self.collect()
+        (units,) = self.site.usage(self.account).values()
+        return units
+
+
+@pytest.fixture
+def site(redis):
+    with Site(redis, STARTS[2]) as site:
+        yield site
+
+
+@pytest.mark.parametrize("backlog", [keeper.MAX_BYTES, -1], ids=["usual", "filling up"])
+def test_a_slow_call_from_before_the_loss_is_added_while_others_are_on_their_way(
+    site, monkeypatch, backlog
+):
+    customer = Customer(site, "1000/month")
+    customer.call(30)
+    slow = customer.hold_back()
+    site.redis.client.flushall()
+    customer.collect()
+    customer.call(50)
+    customer.hold_back()
+    slow()
+    monkeypatch.setattr(keeper, "MAX_BYTES", backlog)
+    assert customer.used() == 90
+    site.wait(HOUR)
+    customer.collect()
+    assert not Checkpoint.objects.exists()
+
+
+def test_yesterdays_calls_are_not_added_to_today(site):
+    customer = Customer(site, "1000/day")
+    site.clock.set(MIDNIGHT - 0.8)
+    customer.call(5)
+    first = customer.hold_back()
+    customer.call(30)
+    second = customer.hold_back()
+    site.redis.client.flushall()
+    site.clock.set(MIDNIGHT + 0.1)
+    customer.call(50)
+    for hand_in in (first, second, customer.hold_back()):
+        hand_in()
+        assert customer.used() == 50
+
+
+def test_a_bucket_is_not_given_what_had_drained(site):
+    customer = Customer(site, {"rate": f"{DAY}/day", "algorithm": "token_bucket"})
+    customer.call(100)
+    slow = customer.hold_back()
+    site.wait(200)
+    customer.call(600)
+    customer.collect()
+    site.redis.client.flushall()
+    customer.collect()
+    customer.call(300)
+    customer.hold_back()
+    before = customer.used()
+    slow()
+    assert customer.used() == before
+
+
+@pytest.mark.parametrize("ahead", [0, 5])
+def test_an_estimate_that_ended_before_the_restore_is_freed_whatever_the_clocks_say(site, ahead):
+    customer = Customer(site, "10000/month")
+    reservation = limiter.reserve(customer.account, 1000)
+    customer.collect()
+    site.redis.client.flushall()
+    with mock.patch.object(
+        reservations, "clock", SimpleNamespace(now=lambda: site.clock.now + ahead)
+    ):
+        reservation.settle(100)
+    end = customer.hold_back()
+    customer.collect()
+    end()
+    assert customer.used() == 110
+
+
+def test_an_estimate_that_a_dump_brings_back_is_freed(site):
+    customer = Customer(site, "10000/month")
+    reservation = limiter.reserve(customer.account, 1000)
+    site.back_up_redis()
+    reservation.settle(100)
+    both = customer.hold_back()
+    customer.collect()
+    site.stop_redis()
+    site.start_redis()
+    site.wait(RECOVERY)
+    both()
+    assert customer.used() == 110
+
+
+@pytest.mark.parametrize(
+    ("step", "method"), [(restore.repair, "restore"), (restore.charge_owed, "amend")]
+)
+def test_what_redis_took_before_it_timed_out_is_not_added_again(site, step, method):
+    customer, real = Customer(site, "1000/month"), getattr(store(), method)
+    customer.call(500)
+    slow = customer.hold_back()
+    site.redis.client.flushall()
+    customer.collect()
+    slow()
+    tallies().flush()
+    collection.store_waiting()
+
+    def times_out(*arguments):
+        real(*arguments)
+        raise Unavailable("Redis did not answer in time.")
+
+    with mock.patch.object(store(), method, times_out), contextlib.suppress(Unavailable):
+        step()
+    assert customer.used() == 510
