@@ -60,9 +60,11 @@ end
 
 -- Adds units that were lost. Calls from before now can get back those that are `reserved`.
 local function restore(record, now, units, reserved)
-  local _, expiry, spent, recent, _, window_ends, _, _, overage = struct.unpack(RECORD, record)
-  recent = reserved + (now < window_ends and recent or 0)
-  return struct.pack(RECORD, SIZE, expiry, spent + units, recent, now, window_ends, 0, 0, overage)
+  local _, expiry, spent, recent, _, window_ends, earlier, earlier_last, overage =
+    struct.unpack(RECORD, record)
+  spent, recent, earlier = spent + units, recent + reserved, math.max(earlier, reserved)
+  return struct.pack(
+    RECORD, SIZE, expiry, spent, recent, now, window_ends, earlier, earlier_last, overage)
 end
 
 local function last_draw(record)

@@ -208,8 +208,7 @@ def repair() -> int:
             lost_at = Run.objects.using(using).get().lost_at * 1000
             held = holds.of(using, {row.subject for row in rows})
             in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
-            unplaced = holds.as_charges(held.filter(in_loss, placed__lte=lost_at))
-            misplaced = set(_places(using, unplaced))
+            misplaced = set(_places(using, _unplaced(using, held.filter(in_loss), lost_at)))
             rebuilt = {row.subject for row in rows if _is_rebuilt(row, misplaced)}
             lost = held.filter(in_loss | Q(subject__in=rebuilt))  # a rebuilt quota loses all
             with_holds = _with_holds(using, lost)
@@ -228,6 +227,20 @@ def repair() -> int:
     if unrepaired and complete:
         runs.filter(unrepaired_at=unrepaired).update(unrepaired_at=0)
     return count
+
+
+def _unplaced(using: str, held: Collection[Hold], lost_at: float) -> list[Spent]:
+    """Those that Redis may lack: it has lost data, or been restored, since it was given them."""
+    charges, restored = holds.as_charges(held), dict[int, int]()
+    places = [place(counter_of(each.counter), each.subjects[0]) for each in charges]
+    for some in chunks(places):
+        points = checkpoints.current(using).filter(digest__in=some)
+        restored.update(points.values_list("digest", "restored_at"))
+    return [
+        charge
+        for charge, hold, digest in zip(charges, held, places, strict=True)
+        if hold.placed <= lost_at or hold.placed < restored.get(digest, 0)
+    ]
 
 
 def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
