@@ -105,7 +105,7 @@ REPLY = struct.Struct("<BHdddddd")
 ALLOWED, REFUSED, NEVER_FITS = range(3)
 
 NOTE = struct.Struct("<BHdddd")  # what it is, its counter, and up to four values:
-READING = 0  # used, reset, units withheld from a short window, 1 if a restore changed it
+READING = 0  # used, reset, units withheld from a short window, 1 if a restore raised it
 SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units

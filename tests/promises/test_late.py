@@ -160,3 +160,19 @@ def test_what_redis_took_before_it_timed_out_is_not_added_again(site, step, meth
     with mock.patch.object(store(), method, times_out), contextlib.suppress(Unavailable):
         step()
     assert customer.used() == 510
+
+
+@pytest.mark.parametrize("amount", [10_000, 10], ids=["from the quota", "from credits"])
+def test_an_estimate_is_freed_though_later_calls_hid_its_loss(site, amount):
+    customer = Customer(site, f"{amount}/month")
+    customer.account.credits.create(meter="cost", units=1000)
+    reservation = limiter.reserve(customer.account, 100)
+    customer.collect()
+    site.redis.client.flushall()
+    customer.call(500)
+    later = customer.hold_back()
+    customer.collect()
+    later()
+    reservation.settle(0)
+    customer.collect()
+    assert limiter.charge(customer.account, 0).remaining == amount + 1000 - 510

@@ -42,9 +42,9 @@ local function count(
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
-  local before, had = record, from_any and used_in(operations, record, counter, now)
+  local raised, had = false, from_any and used_in(operations, record, counter, now)
   if call.mode == RESTORE then
-    record = use('restore')(record, counter, now)
+    record, raised = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
     moves = period >= DAY and use('moves').pack({}, nil, now, now + period) or nil
   else
@@ -57,7 +57,7 @@ local function count(
   local used, _, reset, amended, expiry, _, more =
     operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)
   more = more or {}
-  more.moves, more.raised = moves, record ~= before
+  more.moves, more.raised = moves, raised
   if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end

@@ -1,4 +1,5 @@
 -- Raises a record until it holds the charges that follow the call: see Restore in protocol.py.
+-- Returns the record, and whether it has more units than before.
 
 local function read_charges()
   local charges = {}
@@ -55,10 +56,10 @@ return function(record, counter, now)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
-    -- Of two windows on different calendars, the one with the earlier charge holds.
-    local is_later = used == 0 or charges[1] and charges[1].time < operations.first_charge(record)
-    local misdated = is_later and ends ~= now + reset
-    if ends <= now or (total <= used and not (forgot or misdated)) then return end
+    -- One that began later may be on another calendar, and would ignore the earlier refunds.
+    local began_later = used == 0 and ends ~= now + reset
+      or used > 0 and charges[1] and charges[1].time < operations.first_charge(record)
+    if ends <= now or (total <= used and not (forgot or began_later)) then return end
     add(0, 0, ends, forgot and share)
     total = 0
     for _, charge in ipairs(charges) do
@@ -78,8 +79,9 @@ return function(record, counter, now)
   elseif charges[1] and operations.redate then
     raise_bucket(charges[1], used)
   elseif counter.kind == CREDIT then
-    for _, charge in ipairs(charges) do used = used - charge.units end
-    if used < 0 then record = operations.restore(record, now, -used, reserved) end
+    local short = -used
+    for _, charge in ipairs(charges) do short = short + charge.units end
+    if short > 0 then record = operations.restore(record, now, short, reserved) end
   end
-  return record
+  return record, held(now) > used
 end
