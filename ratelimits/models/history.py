@@ -276,6 +276,7 @@ class Run(models.Model):
     complete_until = models.PositiveBigIntegerField(db_default=0)  # Unix time: see usage.meters
     processes = models.PositiveIntegerField(db_default=1)  # deciding, when Redis last said
     token = models.PositiveBigIntegerField(default=0)  # the last one left in Redis
+    servers = models.BigIntegerField(db_default=0)  # a digest of the ids that they had then
     evicted = models.PositiveBigIntegerField(db_default=0)  # keys, by Redis's own count
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something

@@ -397,6 +397,11 @@ class Promises(RuleBasedStateMachine):
                 self._limits(old.meter)
 
     @precondition(lambda self: self.site.redis_up)
+    @rule()
+    def back_up_redis(self):
+        self.site.back_up_redis()
+
+    @precondition(lambda self: self.site.redis_up)
     @rule(comes_back=one_of(["as it was", "from an old dump"]))
     def stop_redis(self, comes_back):
         if comes_back == "as it was":

@@ -177,3 +177,15 @@ def test_a_restored_bucket_gives_nothing_back_for_an_estimate_that_it_never_had(
     run.charge(5, retried=False)
     run.empty_redis()
     run.settle(0, retried=False)
+
+
+def test_a_dump_from_since_the_last_periodic_run_brings_back_no_estimate(run):
+    run.begin(MONTHLY)
+    run.wait(HOUR)
+    run.reserve(7)
+    run.periodic_run(1)
+    run.back_up_redis()
+    run.wait(1)
+    run.settle(1, retried=False)
+    run.stop_redis("from an old dump")
+    run.start_redis()

@@ -15,7 +15,7 @@ from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE, Restore
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, PastTerms, Quota, Refund, Run
-from ratelimits.models.history import moment
+from ratelimits.models.history import digest, moment
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
 from ratelimits.reporting.usage.ledger.past import left_calendars
@@ -34,14 +34,17 @@ _RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is m
 def check_for_loss() -> None:
     """If Redis has lost data since the last call, mark every quota. Raises Unavailable.
 
-    A marker that is gone, or older than the last one left, shows what happened to Redis.
+    A marker that is gone, or older than the last one left, shows what happened to Redis. After a
+    restart, even the last one may be from a dump that lacks what came since.
     """
     counting, keys = store(), _markers()
     with Run.lock() as using:  # committed before the markers, which are the evidence, are replaced
         run = Run.objects.using(using).get()
         tokens = [int(counting.command("GET", key) or 0) for key in keys]
         evicted, now = watch.evicted_keys(counting), time.time()
-        older = [token for token in tokens if 0 < token < run.token]
+        servers = digest(*watch.server_ids(counting))
+        restarted = run.servers not in (0, servers)
+        older = [token for token in tokens if token and (token < run.token or restarted)]
         unmarked = run.token and not (any(tokens) or evicted)  # from before the first, if a dump
         if older or unmarked:  # the dump brings back what has been reset or refunded since
             lowered = Quota.objects.filter(reset_token__gte=min(older, default=0))
@@ -58,7 +61,7 @@ def check_for_loss() -> None:
         token = max(Run.objects.using(using).get().token, *tokens) + 1
         for key in keys:
             counting.command("SET", key, token, "PX", _MARKER_KEPT_MS)
-        Run.objects.update(token=token)
+        Run.objects.update(token=token, servers=servers)
 
 
 def _markers() -> list[str]:

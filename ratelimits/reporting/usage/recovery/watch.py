@@ -51,6 +51,11 @@ def evicted_keys(store: Store) -> int:
     return sum(int(count or 0) for count in _info(store, "stats", "evicted_keys"))
 
 
+def server_ids(store: Store) -> list[str]:
+    """Each node's is new when it restarts or is replaced. Raises Unavailable."""
+    return sorted(set(_info(store, "server", "run_id")))
+
+
 def eviction_policy(store: Store) -> str:
     """The maxmemory-policy of a node that may evict keys, or "". Raises Unavailable."""
     bounds, policies = (_info(store, "memory", name) for name in ("maxmemory", "maxmemory_policy"))
