@@ -134,7 +134,7 @@ class Budget:
             counter, (first, second, third, fourth) = self._numbered[number], map(int, values)
             if what == protocol.READING:
                 readings.append(Reading(_less(counter, third), first, second / 1000))
-                decision.raised |= bool(fourth)
+                decision.raised += fourth
             elif what == protocol.SHADOWED:
                 shadowed.append(counter)
             elif what == protocol.FREES:

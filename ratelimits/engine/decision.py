@@ -67,7 +67,7 @@ class Decision:
     readings: Sequence[Reading] = field(default=(), repr=False)  # every counter, after a peek
     splits: Sequence[Split] = field(default=(), repr=False)  # each quota with credits or overage
     credits: Sequence[Reading] = field(default=(), repr=False)  # and each of their credits
-    raised: bool = field(default=False, repr=False)  # a restore found the counter short
+    raised: int = field(default=0, repr=False)  # the units that a restore has added
     granted: int = field(default=1, repr=False)  # how many calls a lease paid for
     horizon: float = field(default=0.0, repr=False)  # and for how long they may be spent
     parts: "Mapping[int, Decision] | None" = field(default=None, repr=False)  # Cluster: by subject

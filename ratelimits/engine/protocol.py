@@ -53,10 +53,13 @@ class Restore(NamedTuple):
     afresh: bool = False  # forget what it holds first
     reserved: int = 0  # of a credit's units, those that a refund may still give back
     emptied: int = 0  # when a bucket was last empty
+    # If set, a sliding counter gains at most this many units, at the times where it lacks them.
+    # Later units then hide no gap, and so a repeat is not harmless.
+    owed: int = 0
 
     def pack(self, at: float | None = None) -> bytes:
-        terms = RESTORING.pack(self.afresh, self.ends, self.share, self.reserved, self.emptied)
-        return Call(RESTORE, 0).pack(at) + terms + b"".join(starmap(SPENT.pack, self.charges))
+        head = Call(RESTORE, 0).pack(at) + RESTORING.pack(*self[1:])
+        return head + b"".join(starmap(SPENT.pack, self.charges))
 
 
 class Kind(IntEnum):
@@ -80,7 +83,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<Bdddd")  # after its CALL: afresh, ends, share, reserved, emptied
+RESTORING = struct.Struct("<ddBddd")  # after the CALL of a Restore: its fields, from `ends` on
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY
@@ -105,7 +108,7 @@ REPLY = struct.Struct("<BHdddddd")
 ALLOWED, REFUSED, NEVER_FITS = range(3)
 
 NOTE = struct.Struct("<BHdddd")  # what it is, its counter, and up to four values:
-READING = 0  # used, reset, units withheld from a short window, 1 if a restore raised it
+READING = 0  # used, reset, units withheld from a short window, units that a restore added
 SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units

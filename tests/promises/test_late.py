@@ -176,3 +176,17 @@ def test_an_estimate_is_freed_though_later_calls_hid_its_loss(site, amount):
     reservation.settle(0)
     customer.collect()
     assert limiter.charge(customer.account, 0).remaining == amount + 1000 - 510
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+def test_old_units_that_later_calls_hid_from_the_restore_free_at_their_own_time(site, algorithm):
+    customer = Customer(site, {"rate": "1000/day", "algorithm": algorithm})
+    site.wait(20 * HOUR)
+    site.redis.client.flushall()
+    customer.call(4)
+    later = customer.hold_back()
+    customer.collect()
+    later()
+    assert customer.used() == 14
+    site.wait(5 * HOUR)
+    assert customer.used() == 4

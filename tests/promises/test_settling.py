@@ -181,7 +181,7 @@ def test_a_restored_bucket_gives_nothing_back_for_an_estimate_that_it_never_had(
 
 def test_a_dump_from_since_the_last_periodic_run_brings_back_no_estimate(run):
     run.begin(MONTHLY)
-    run.wait(HOUR)
+    run.wait(MINUTE)
     run.reserve(7)
     run.periodic_run(1)
     run.back_up_redis()

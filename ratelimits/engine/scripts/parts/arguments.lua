@@ -11,8 +11,8 @@ end
 
 local function call()
   local mode, _, cost, times, since, token = struct.unpack(CALL, ARGV[2])
-  local afresh =
-    mode == RESET or mode == RESTORE and struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1) == 1
+  local afresh = mode == RESET
+    or mode == RESTORE and select(3, struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)) == 1
   return {mode = mode, cost = cost, times = times, since = since, token = token, afresh = afresh}
 end
 

@@ -42,7 +42,7 @@ local function count(
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
-  local raised, had = false, from_any and used_in(operations, record, counter, now)
+  local raised, had = 0, from_any and used_in(operations, record, counter, now)
   if call.mode == RESTORE then
     record, raised = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later

@@ -27,7 +27,7 @@ return function(mode)
     more = more or {}
     if mode == PEEK or mode == RESTORE then
       local withheld = more.withheld or 0
-      note(READING, number, (more.used or used) - withheld, reset, withheld, more.raised and 1)
+      note(READING, number, (more.used or used) - withheld, reset, withheld, more.raised)
     elseif role == SHADOW and not passes then
       note(SHADOWED, number, 0, 0, 0)
     end

@@ -1,5 +1,5 @@
 -- Raises a record until it holds the charges that follow the call: see Restore in protocol.py.
--- Returns the record, and whether it has more units than before.
+-- Returns the record, and how many units it has gained.
 
 local function read_charges()
   local charges = {}
@@ -12,7 +12,8 @@ end
 
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
-  local _, ends, share, reserved, emptied = struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
+  local ends, share, _, reserved, emptied, owed =
+    struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
 
   -- The units that count at that time, when they end, and any that a short window withholds.
   local function held(time)
@@ -52,6 +53,21 @@ return function(record, counter, now)
     end
   end
 
+  -- Oldest first. Its own times may be later than the charges', by a slice of each.
+  local function fill_gaps(used)
+    local older = 0
+    for _, charge in ipairs(charges) do
+      if charge.time + period > now then
+        older = older + charge.units
+        local part = math.min(owed, older - used + held(charge.time + period + period / 30))
+        if part > 0 then
+          add(part, charge.time)
+          owed, used = owed - part, used + part
+        end
+      end
+    end
+  end
+
   local function raise_fixed(used, reset, has_withheld)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
@@ -74,6 +90,8 @@ return function(record, counter, now)
   local used, reset, has_withheld = held(now)
   if counter.kind == FIXED_WINDOW then
     raise_fixed(used, reset, has_withheld)
+  elseif owed > 0 then
+    fill_gaps(used)
   elseif counter.kind == SLIDING_WINDOW or counter.kind == SLIDING_LOG then
     raise_sliding(used)
   elseif charges[1] and operations.redate then
@@ -83,5 +101,5 @@ return function(record, counter, now)
     for _, charge in ipairs(charges) do short = short + charge.units end
     if short > 0 then record = operations.restore(record, now, short, reserved) end
   end
-  return record, held(now) > used
+  return record, held(now) - used
 end

@@ -55,7 +55,8 @@ def check_for_loss() -> None:
         if lost := bool(older or evicting or not all(tokens)):
             _mark_all()
             Run.objects.update(unrepaired_at=clock.now())
-        if holds.note_placed(Hold.objects.filter(placed=0, units__gt=0)) or lost:
+        # Before the first marker there was nothing to lose.
+        if holds.note_placed(Hold.objects.filter(placed=0, units__gt=0)) or (lost and run.token):
             Run.objects.update(lost_at=clock.now())
     with Run.lock() as using:
         token = max(Run.objects.using(using).get().token, *tokens) + 1
@@ -185,6 +186,8 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     if ledger.is_fixed:  # its window may have opened on an earlier calendar
         opened = [(at, 0) for at, _ in ledger.entries[:1]]
         store().restore(quota, subject, Restore(opened, ledger.ends, ledger.share))
+    elif ledger.slides and not ledger.counter.credits:  # a raise may have left out older units
+        owed -= store().restore(quota, subject, Restore(ledger.entries, owed=owed)).raised
     for at, units in reversed(ledger.counting(now)):
         if part := min(units, owed):
             store().amend(quota, subject, CHARGE, part, 1, at)
@@ -259,8 +262,9 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
         raised = raised.with_undated()
     now = clock.now() * 1000
     decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
-    matched = afresh or (decision.raised and not ledger.slides)
-    repaired = Repaired(row, int(decision.at), afresh or decision.raised or bool(row.owed), matched)
+    was_short = afresh or decision.raised > 0 or row.owed > 0
+    matched = afresh or (decision.raised > 0 and not ledger.slides)
+    repaired = Repaired(row, int(decision.at), was_short, matched)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
