@@ -56,6 +56,7 @@ class Restore(NamedTuple):
     # If set, a sliding counter gains at most this many units, at the times where it lacks them.
     # Later units then hide no gap, and so a repeat is not harmless.
     owed: int = 0
+    idle_since: float = 0  # if set, a credit is lowered instead, unless it was drawn on since
 
     def pack(self, at: float | None = None) -> bytes:
         head = Call(RESTORE, 0).pack(at) + RESTORING.pack(*self[1:])
@@ -83,7 +84,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<ddBddd")  # after the CALL of a Restore: its fields, from `ends` on
+RESTORING = struct.Struct("<ddBdddd")  # after the CALL of a Restore: its fields, from `ends` on
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY

@@ -94,6 +94,8 @@ class Reservation:
             billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
             self._tally(covered, first, ended, rest if units > held else None)
+            if units > held and billed != self._in_force:  # or SQL would go on with the old terms
+                self._in_force.payer.tally(Charge(self._in_force.payer.counted, [(more.at, 0)]))
 
     def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
         estimate = ended if ended.units else None

@@ -2,7 +2,7 @@ import pytest
 
 from ratelimits.engine.scripts import SCRIPT
 from tests.promises.machine import STARTS, Promises
-from tests.promises.site import GATEWAY_SECRET
+from tests.promises.site import GATEWAY_SECRET, Site
 
 
 @pytest.fixture
@@ -11,6 +11,12 @@ def redis(transactional_db, own_redis, configure, settings):
     settings.ROOT_URLCONF = "tests.promises.site"
     configure(GATEWAY_SECRET=GATEWAY_SECRET, TIMEOUT=5)
     return own_redis
+
+
+@pytest.fixture
+def site(redis):
+    with Site(redis, STARTS[2]) as site:
+        yield site
 
 
 class Checked:

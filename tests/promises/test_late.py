@@ -17,7 +17,7 @@ from ratelimits.reporting.usage.recovery import keeper, restore
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS
-from tests.promises.site import RECOVERY, Site
+from tests.promises.site import RECOVERY
 from tests.support.policy import make_account, make_plan
 
 MIDNIGHT = STARTS[2] + 3 * HOUR
@@ -52,12 +52,6 @@ class Customer:
         self.collect()
         (units,) = self.site.usage(self.account).values()
         return units
-
-
-@pytest.fixture
-def site(redis):
-    with Site(redis, STARTS[2]) as site:
-        yield site
 
 
 @pytest.mark.parametrize("backlog", [keeper.MAX_BYTES, -1], ids=["usual", "filling up"])

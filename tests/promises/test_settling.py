@@ -189,3 +189,13 @@ def test_a_dump_from_since_the_last_periodic_run_brings_back_no_estimate(run):
     run.settle(1, retried=False)
     run.stop_redis("from an old dump")
     run.start_redis()
+
+
+def test_an_old_ticket_does_not_leave_a_bucket_draining_at_its_old_rate(run):
+    run.begin((25, "day", "token_bucket"), other=(4, "day", "leaky_bucket"))
+    run.reserve(1)
+    run.change_plan(0)
+    run.wait(HOUR)
+    run.settle(8, retried=False)
+    run.wait(DAY)
+    run.empty_redis()

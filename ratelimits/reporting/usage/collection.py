@@ -23,6 +23,7 @@ from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.upserts import chunks
 
 _MAX_ROUNDS = 10  # of rollup.MAX_ROWS; then alerts get their turn
+_TALLIED_WITHIN = 15  # seconds, for all but slow calls
 _MAX_SAVED = 20_000  # batches in one round
 
 
@@ -66,7 +67,7 @@ def collect() -> None:
     began, server = clock.now(), store().server
     with Run.lock():
         Run.objects.update(collected_at=time.time())
-    if all([_save_inbox(), store_saved()]):
+    if has_all := all([_save_inbox(), store_saved()]):
         meters.close(began)
     with _unless_redis_fails():
         try:
@@ -76,8 +77,8 @@ def collect() -> None:
             if server and server.sharded:  # its other nodes may be well
                 restore.repair()
             raise
-        if restore.repair():  # look again, so that a rollback to before the repairs shows as one
-            restore.check_for_loss()
+        if restore.repair(tallied_until=began - _TALLIED_WITHIN if has_all else 0):
+            restore.check_for_loss()  # so that a rollback to before the repairs shows as one
 
 
 def store_waiting() -> None:

@@ -43,6 +43,7 @@ local function amend(record, _, now, units, when, same_window)
     returned = math.min(-units, recent)
     recent = recent - returned
   end
+  returned = math.min(returned, spent)
   spent = spent - returned
   local amended = struct.pack(
     RECORD, SIZE, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage)
@@ -67,6 +68,15 @@ local function restore(record, now, units, reserved)
     RECORD, SIZE, expiry, spent, recent, now, window_ends, earlier, earlier_last, overage)
 end
 
+local function lower(record, units)
+  local _, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage =
+    struct.unpack(RECORD, record)
+  spent = spent - units
+  recent, earlier = math.min(recent, spent), math.min(earlier, spent)
+  return struct.pack(
+    RECORD, SIZE, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage)
+end
+
 local function last_draw(record)
   return (select(5, struct.unpack(RECORD, record)))
 end
@@ -81,5 +91,5 @@ end
 
 return {
   count = count, amend = amend, set_aside = set_aside, overage_at_draw = overage_at_draw,
-  note_overage = note_overage, restore = restore, last_draw = last_draw,
+  note_overage = note_overage, restore = restore, lower = lower, last_draw = last_draw,
 }

@@ -102,7 +102,8 @@ return function(count)
           one.record = credit.set_aside(one.record, now)  -- the amount has been raised since
         end
         if units > free then
-          paid = draw(credits, units - free, now, math.max(reset, 1), over(before))
+          local window = quota.kind == FIXED_WINDOW and math.max(reset, 1) or period
+          paid = draw(credits, units - free, now, window, over(before))
         end
       end
       local _

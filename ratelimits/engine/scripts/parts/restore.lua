@@ -12,7 +12,7 @@ end
 
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
-  local ends, share, _, reserved, emptied, owed =
+  local ends, share, _, reserved, emptied, owed, idle_since =
     struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
 
   -- The units that count at that time, when they end, and any that a short window withholds.
@@ -99,7 +99,11 @@ return function(record, counter, now)
   elseif counter.kind == CREDIT then
     local short = -used
     for _, charge in ipairs(charges) do short = short + charge.units end
-    if short > 0 then record = operations.restore(record, now, short, reserved) end
+    if short > 0 and idle_since == 0 then
+      record = operations.restore(record, now, short, reserved)
+    elseif short < 0 and operations.last_draw(record) < idle_since then
+      record = operations.lower(record, -short)
+    end
   end
   return record, held(now) - used
 end

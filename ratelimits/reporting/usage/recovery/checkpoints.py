@@ -31,6 +31,7 @@ class Repaired(NamedTuple):
 
     row: Quota
     at: int  # by Redis's clock
+    used: int  # in Redis, afterwards
     was_short: bool  # or may have been
     matched_ledger: bool  # as in Checkpoint
 
@@ -56,7 +57,7 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
     known = current(using).in_bulk([each.row.digest for each in quotas], field_name="digest")
     short = {each.row.digest for each in repairs if each.was_short}
     due: list[tuple[Quota, Checkpoint]] = []
-    for row, at, was_short, matched in quotas:
+    for row, at, _, was_short, matched in quotas:
         last = known.get(row.digest)
         is_first = not last or last.restored_at < lost_at
         if (

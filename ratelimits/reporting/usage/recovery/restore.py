@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
@@ -196,8 +197,11 @@ def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
         store().amend(quota, subject, CHARGE, owed)
 
 
-def repair() -> int:
-    """Repair the marked quotas that Redis can be reached for. Returns how many."""
+def repair(tallied_until: float = 0) -> int:
+    """Repair the marked quotas that Redis can be reached for. Returns how many.
+
+    The ledgers have the usage from before the Unix time `tallied_until`.
+    """
     runs = Run.objects.using(router.db_for_write(Run))
     unrepaired = runs.values_list("unrepaired_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
@@ -218,10 +222,13 @@ def repair() -> int:
             rebuilt = {row.subject for row in rows if _is_rebuilt(row, misplaced)}
             lost = held.filter(in_loss | Q(subject__in=rebuilt))  # a rebuilt quota loses all
             with_holds = _with_holds(using, lost)
+            reserved = defaultdict(int, held.values_list("subject").annotate(Sum("units")))
             for row in rows:
                 with contextlib.suppress(Unavailable):
                     books, afresh = with_holds.get(row.subject), _is_rebuilt(row, misplaced)
                     repairs.append(_repair(row, books, afresh, lost_at))
+                    if counter_of(row.counter).credit:
+                        _lower_credit(repairs[-1], reserved[row.subject], tallied_until)
             write(using, repaired := [each.row for each in repairs])
             if store().server:  # or else each process has a count of its own
                 with contextlib.suppress(Unavailable):
@@ -264,11 +271,23 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
     decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
     was_short = afresh or decision.raised > 0 or row.owed > 0
     matched = afresh or (decision.raised > 0 and not ledger.slides)
-    repaired = Repaired(row, int(decision.at), was_short, matched)
+    repaired = Repaired(row, int(decision.at), decision.readings[0].used, was_short, matched)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
     return repaired
+
+
+def _lower_credit(repaired: Repaired, reserved: int, tallied_until: float) -> None:
+    """Redis draws for estimates, and the ledger for final figures, so a refund cannot always tell
+    what to give back. The statement goes by the ledger, and so must what is left to spend."""
+    row, ledger = repaired.row, Ledger.of(repaired.row)
+    most = ledger.used(repaired.at) + int(reserved)
+    if repaired.used > most:
+        row.repair = Quota.Repair.RAISE  # to be looked at again, in case it is still in use
+        if tallied_until:
+            lowered = Restore([(0, most)], idle_since=tallied_until * 1000)
+            store().restore(Budget.apart(ledger.counter), row.subject, lowered)
 
 
 def _note_reading(row: Quota, ledger: Ledger, amount: int, decision: Decision) -> None:
