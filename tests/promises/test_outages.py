@@ -307,3 +307,14 @@ def test_a_quota_that_was_a_bucket_for_a_moment_of_an_outage_keeps_what_that_dra
     run.charge(1, retried=False)
     run.edit_algorithm(TOKENS, "sliding_log")
     run.start_redis()
+
+
+def test_a_faster_bucket_takes_over_what_a_slow_one_held_at_its_last_charge(run):
+    run.begin((25, "month", "token_bucket"))
+    run.charge(4, retried=False)
+    run.grant_override(200, 2 * DAY)
+    run.wait(7 * HOUR)
+    run.charge(6, retried=False)
+    run.edit_period(TOKENS, "day")
+    run.charge(4, retried=False)
+    run.empty_redis()

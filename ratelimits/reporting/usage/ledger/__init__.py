@@ -221,6 +221,9 @@ class Ledger:
         source = max(replaced, key=weight, default=Ledger(self.counter))
         heir = replace(self, entries=[[at, 0]])
         taken = [entry for entry in source.entries if entry[0] >= self.begins]
+        if taken and source.is_bucket and self.drains > source.drains:
+            last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
+            taken = self._at_level(source._level(taken, last), last)
         # Of a longer one only the newest units, so that this one never starts in debt.
         room = self.counter.rate.capacity if source._period > self._period else _MAX_USED
         excess = sum(units for _, units in taken) - room
@@ -276,6 +279,11 @@ class Ledger:
     @property
     def _period(self) -> int:
         return self.counter.rate.period * 1000
+
+    @property
+    def drains(self) -> float:
+        """Units in each millisecond."""
+        return self.counter.rate.amount / self._period if self.is_bucket else 0
 
     def _level(self, entries: Iterable[Sequence[float]], now: float) -> float:
         level, last = 0.0, 0.0

@@ -60,11 +60,11 @@ class _Lead:
 
     def __init__(self, point: Checkpoint, row: Quota) -> None:
         self.point, self._row = point, row
-        ledger, rate = Ledger.of(row), counter_of(point.counter).rate
+        ledger = Ledger.of(row)
         in_later_window = ledger.is_fixed and point.read_at >= ledger.ends
         begins = ledger.ends if in_later_window else ledger.begins
         self._counts_from = max(begins, point.read_at - checkpoints.LASTS)
-        self._drains = rate.amount / (rate.period * 1000) if ledger.is_bucket else 0
+        self._drains = ledger.drains
 
     def count(self, counter: str, at: int, units: int) -> None:
         point = self.point
