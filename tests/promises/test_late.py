@@ -13,7 +13,7 @@ from ratelimits.limiter import reservations
 from ratelimits.models import Checkpoint
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
-from ratelimits.reporting.usage.recovery import keeper, restore
+from ratelimits.reporting.usage.recovery import keeper, owed, restore
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR
 from tests.promises.machine import STARTS
@@ -134,9 +134,7 @@ def test_an_estimate_that_a_dump_brings_back_is_freed(site):
     assert customer.used() == 110
 
 
-@pytest.mark.parametrize(
-    ("step", "method"), [(restore.repair, "restore"), (restore.charge_owed, "amend")]
-)
+@pytest.mark.parametrize(("step", "method"), [(restore.repair, "restore"), (owed.charge, "amend")])
 def test_what_redis_took_before_it_timed_out_is_not_added_again(site, step, method):
     customer, real = Customer(site, "1000/month"), getattr(store(), method)
     customer.call(500)

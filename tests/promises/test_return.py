@@ -8,7 +8,7 @@ from ratelimits import limiter
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.reporting import periodic
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import marks, restore
 from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, Site
 from tests.support.policy import make_account, make_plan
@@ -41,7 +41,7 @@ def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis, h
         site.wait(RECOVERY)
         redis.client.flushall()
         site.restart()
-        restore.check_for_loss()  # as the other one does, before its first repair
+        marks.check_for_loss()  # as the other one does, before its first repair
         if has_failed:
             with mock.patch.object(store(), "restore", side_effect=Unavailable("It timed out.")):
                 restore.repair()

@@ -19,7 +19,7 @@ from ratelimits.models import Run, SavedBatch
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import meters, rollup
 from ratelimits.reporting.usage.inbox import PAGE, Batch, Inbox
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import marks, owed, restore
 from ratelimits.reporting.usage.upserts import chunks
 
 _MAX_ROUNDS = 10  # of rollup.MAX_ROWS; then alerts get their turn
@@ -71,14 +71,14 @@ def collect() -> None:
         meters.close(began)
     with _unless_redis_fails():
         try:
-            restore.check_for_loss()
-            restore.charge_owed()
+            marks.check_for_loss()
+            owed.charge()
         except Unavailable:
             if server and server.sharded:  # its other nodes may be well
                 restore.repair()
             raise
         if restore.repair(tallied_until=began - _TALLIED_WITHIN if has_all else 0):
-            restore.check_for_loss()  # so that a rollback to before the repairs shows as one
+            marks.check_for_loss()  # so that a rollback to before the repairs shows as one
 
 
 def store_waiting() -> None:

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.batches import (
 from ratelimits.reporting.usage.inbox import Batch
 from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.posting import post
-from ratelimits.reporting.usage.recovery import late, restore
+from ratelimits.reporting.usage.recovery import late, marks
 from ratelimits.reporting.usage.slices import Table
 from ratelimits.reporting.usage.upserts import chunks, storable, upsert
 from ratelimits.subjects import OTHERS, Kind
@@ -184,8 +184,8 @@ class Totals:
         post(using, self._spent, self._names)
         ends = holds.post(using, [spent for spent in self._spent if spent.held])
         ends = late.post(using, self._spent, ends)
-        restore.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])
-        restore.note_lowered(using, [*repeated, *(end.spent for end in ends)])
+        marks.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])
+        marks.note_lowered(using, [*repeated, *(end.spent for end in ends)])
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

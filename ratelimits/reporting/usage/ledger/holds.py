@@ -10,7 +10,7 @@ from ratelimits.engine import clock
 from ratelimits.models import Hold
 from ratelimits.models.history import digest
 from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import counter_of, place
+from ratelimits.reporting.usage.ledger import counter_of, place, posting
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
 _COLUMNS = ("subject", "quota", "at", "units", "placed")
@@ -35,6 +35,12 @@ def as_charges(holds: Iterable[Hold]) -> list[Spent]:
         charge = Spent("", "", counter, [hold.subject], [hold.units], hold.at, beside)
         charges.append(charge._replace(held=True))
     return charges
+
+
+def preview(using: str, holds: Collection[Hold]) -> dict[str, posting.Books]:
+    """The books of their subjects, as if these were charges."""
+    stored = posting.rows_of(using, {hold.subject for hold in holds})
+    return posting.preview(using, stored, as_charges(holds))
 
 
 def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:

@@ -16,7 +16,7 @@ from ratelimits.models.writing import giving_way
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import carrying, collection
 from ratelimits.reporting.usage.inbox import Batch
-from ratelimits.reporting.usage.recovery import checkpoints, leftovers, restore
+from ratelimits.reporting.usage.recovery import checkpoints, leftovers, marks
 from ratelimits.reporting.usage.recovery.watch import Watch
 from ratelimits.scheduler import Scheduler, in_test_run
 
@@ -125,7 +125,7 @@ class Keeper:
             lost, evicted, down = False, False, True
         self._lost |= lost
         turned, self._was_down = down != self._was_down, down
-        until = monotonic() + _HURRY_FOR + (restore.AFTER_EVICTION_EVERY if evicted else 0)
+        until = monotonic() + _HURRY_FOR + (marks.AFTER_EVICTION_EVERY if evicted else 0)
         if lost or evicted or turned:  # an outage's shares come from what SQL has stored
             self._collect_until = max(self._collect_until, until)
         if lost or evicted or turned or down:

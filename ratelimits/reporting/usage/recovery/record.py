@@ -14,7 +14,7 @@ from ratelimits.models import Quota, Run
 from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import Charge, Contents, Estimate, is_recorded, spent_of
 from ratelimits.reporting.usage.ledger import holds, posting
-from ratelimits.reporting.usage.recovery import restore
+from ratelimits.reporting.usage.recovery import marks, restore
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.scheduler import Scheduler
@@ -50,7 +50,7 @@ class SQLRecord(Record):
             return False
         tallies()  # which starts the watch, and with it the restoring of everyone else
         try:
-            if lost := restore.has_unrepaired_loss():
+            if lost := marks.has_unrepaired_loss():
                 restore.raise_quotas(subjects)
         except (Error, Unavailable):  # the watch makes up for it when they are back
             return False
