@@ -45,3 +45,20 @@ def test_credits_stay_spent_while_their_usage_is_on_its_way(site):
     tallies().charges.clear()  # as if another process had it
     periodic.run()
     assert limiter.charge(account, 0).remaining == 5
+
+
+def test_use_that_the_statement_puts_on_credits_does_not_stay_on_the_quota_too(site):
+    account = make_account(make_plan("2/day"))
+    account.credits.create(meter="cost", units=40)
+    first = limiter.reserve(account, 3)
+    limit = account.plan.limits.get()
+    limit.rate = "50/day"
+    limit.save()
+    site.wait(1)
+    second = limiter.reserve(account, 8)
+    first.settle(25)
+    second.settle(0)
+    for _ in range(2):
+        periodic.run()
+        site.wait(30)
+    assert limiter.charge(account, 0).remaining == 50 + 40 - 25

@@ -36,6 +36,10 @@ def place(counter: Counter, subject: str) -> int:
     return digest(subject, counter.group, counter.id)
 
 
+def credit_places(quota: Counter, subject: str) -> list[int]:
+    return [place(credit, subject) for credit in quota.credit_counters]
+
+
 @functools.lru_cache(maxsize=4096)
 def counter_of(dumped: str) -> Counter:
     return Counter.load(json.loads(dumped))

@@ -16,7 +16,7 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.models import Checkpoint, Quota
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, place, posting
+from ratelimits.reporting.usage.ledger import Ledger, counter_of, credit_places, place, posting
 from ratelimits.reporting.usage.meters import CLOSES_AFTER
 from ratelimits.reporting.usage.upserts import upsert
 
@@ -79,8 +79,7 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
 
 
 def _credits_of(row: Quota) -> list[int]:
-    """The digests of their rows."""
-    return [place(credit, row.subject) for credit in counter_of(row.counter).credit_counters]
+    return credit_places(counter_of(row.counter), row.subject)
 
 
 def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:

@@ -1,7 +1,6 @@
 """Bringing the quotas in Redis up to their ledgers in SQL."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from django.db import router
@@ -11,13 +10,12 @@ from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.decision import Decision
-from ratelimits.engine.protocol import Restore
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, Quota, Run
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
-from ratelimits.reporting.usage.recovery import checkpoints, marks, owed
+from ratelimits.reporting.usage.recovery import checkpoints, credits, marks, owed
 from ratelimits.reporting.usage.recovery.checkpoints import Repaired
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -56,13 +54,12 @@ def _repair_all(using: str, rows: Collection[Quota], tallied_until: float) -> in
     rebuilt = {row.subject for row in rows if _is_rebuilt(row, misplaced)}
     lost = held.filter(in_loss | Q(subject__in=rebuilt))  # a rebuilt quota loses all
     with_holds = holds.preview(using, lost)
-    reserved = defaultdict(int, held.values_list("subject").annotate(Sum("units")))
     for row in rows:
         with contextlib.suppress(Unavailable):
             books, afresh = with_holds.get(row.subject), _is_rebuilt(row, misplaced)
             repairs.append(_repair(row, books, afresh, lost_at))
-            if counter_of(row.counter).credit:
-                _lower_credit(repairs[-1], reserved[row.subject], tallied_until)
+    totals = held.values_list("subject").annotate(Sum("units"))
+    credits.realign(repairs, {subject: int(units) for subject, units in totals}, tallied_until)
     write(using, repaired := [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
@@ -118,18 +115,6 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
     if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
     return repaired
-
-
-def _lower_credit(repaired: Repaired, reserved: int, tallied_until: float) -> None:
-    """Redis draws for estimates, and the ledger for final figures, so a refund cannot always tell
-    what to give back. The statement goes by the ledger, and so must what is left to spend."""
-    row, ledger = repaired.row, Ledger.of(repaired.row)
-    most = ledger.used(repaired.at) + int(reserved)
-    if repaired.used > most:
-        row.repair = Quota.Repair.RAISE  # to be looked at again, in case it is still in use
-        if tallied_until:
-            lowered = Restore([(0, most)], idle_since=tallied_until * 1000)
-            store().restore(Budget.apart(ledger.counter), row.subject, lowered)
 
 
 def _note_reading(row: Quota, ledger: Ledger, amount: int, decision: Decision) -> None:
