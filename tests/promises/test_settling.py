@@ -199,3 +199,14 @@ def test_an_old_ticket_does_not_leave_a_bucket_draining_at_its_old_rate(run):
     run.settle(8, retried=False)
     run.wait(DAY)
     run.empty_redis()
+
+
+def test_a_quota_that_comes_back_has_an_estimate_from_a_day_that_is_over(run):
+    run.begin((25, "month", "sliding_window"), other=DAILY)
+    run.charge(3, retried=False)
+    run.change_plan(0)
+    run.reserve(7)
+    run.wait(2 * DAY)
+    run.charge(1, retried=False)
+    run.change_plan(0)
+    run.empty_redis()

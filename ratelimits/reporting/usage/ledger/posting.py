@@ -142,8 +142,8 @@ class Books:
         if counter.is_quota:
             row = self._row(counter, spent.counter)
             row.plan, row.limit = spent.plan or row.plan, storable(spent.limit, 200)
-            if units is None or not self._charge(row, spent, units, family):
-                return
+            if units is not None:
+                self._charge(row, spent, units, family)
         if units and all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
             paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
@@ -152,14 +152,13 @@ class Books:
                     self.ledger(old).follow(spent.first, units, *paid)
                     self._row(old, "", rebuild=spent.owed)
 
-    def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> bool:
-        """False if it is from before the ledger begins, or changes nothing."""
+    def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
         ledger = self.ledger(counter)
         is_new = at >= ledger.ends
         stays_fixed = ledger.is_fixed and counter.rate.algorithm is ledger.counter.rate.algorithm
         if stays_fixed and not (is_new or units or spent.held):
-            return False  # it has nothing to open, and overtakes no charge that is on its way
+            return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
         # An estimate's own terms were posted when it was made, and perhaps others at that instant.
         counter = ledger.terms_for(counter, at - 1 if spent.held and units else at)
@@ -170,7 +169,8 @@ class Books:
                 past = self._past.add(self._subject, ledger, counter, at, units)
                 drawn = self._draw(counter, at, past)
                 self._excesses.add(self._subject, counter, at, drawn, past - drawn)
-            return False
+                self._paid[counter.group, counter.family, at] = drawn, past - drawn
+            return
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
         if is_owed(spent):
@@ -186,7 +186,6 @@ class Books:
             overage = ledger.bill(at, past - drawn)
             self._excesses.add(self._subject, counter, at, drawn, overage)
             self._paid[counter.group, counter.family, at] = drawn, overage
-        return True
 
     def _taken_over(
         self, heir: Ledger, family: Mapping[int, Counter], beside: Sequence[int]
