@@ -318,3 +318,14 @@ def test_a_faster_bucket_takes_over_what_a_slow_one_held_at_its_last_charge(run)
     run.edit_period(TOKENS, "day")
     run.charge(4, retried=False)
     run.empty_redis()
+
+
+def test_a_replaced_quota_is_given_an_estimate_from_an_outage(run):
+    run.begin((120, "month", "sliding_window"), other=(25, "day", "fixed_window"))
+    run.charge(3, retried=False)
+    run.change_plan(DAY)
+    run.stop_redis("from an old dump")
+    run.wait(DAY)
+    run.reserve("all that is left")
+    run.start_redis()
+    run.change_plan(0)

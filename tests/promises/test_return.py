@@ -7,6 +7,7 @@ import pytest
 from ratelimits import limiter
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
+from ratelimits.models import Run
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.recovery import marks, restore
 from tests.promises.machine import STARTS
@@ -46,3 +47,14 @@ def test_it_stays_spent_for_a_new_process_while_another_restores_quotas(redis, h
             with mock.patch.object(store(), "restore", side_effect=Unavailable("It timed out.")):
                 restore.repair()
         assert not limiter.admit(account)
+
+
+@pytest.mark.parametrize(("used", "served"), [(14, 0), (13, 1), (10, 2)])
+def test_a_share_of_capped_overage_is_of_what_was_left(site, used, served):
+    account = make_account(make_plan({"rate": "10/month", "overage": 4}))
+    assert limiter.admit(account, cost=used)
+    periodic.run()
+    site.stop_redis()
+    site.restart()
+    Run.objects.update(processes=3)
+    assert sum(bool(limiter.admit(account)) for _ in range(5)) == served

@@ -54,6 +54,14 @@ def share(budget: Budget, processes: int, cost: int) -> Budget:
     return Budget(map(shrink, budget.counters))
 
 
+def _part_left(quota: Counter, used: int, processes: int) -> int:
+    """Of its amount, rounded up. Below zero, it leaves the share its part of any overage."""
+    left, overage = quota.rate.capacity - used, quota.overage or 0
+    if left >= 0:
+        return -(-left // processes)
+    return -(-(left + overage) // processes) + -overage // processes
+
+
 def _family(quota: Counted) -> Family:
     counter, subject = quota
     return subject, counter.group, counter.family
@@ -128,7 +136,7 @@ class Shares:
                 if not self._is_open(counter, subject):
                     answered = self._answered(counter, subject, recorded.begins)
                     used = max(recorded.used_of(counter.rate.capacity), answered)
-                    left = -((used - counter.rate.capacity) // processes)  # its part, rounded up
+                    left = _part_left(counter, used, processes)
                     # One that replaces a quota of this outage takes over what that served here.
                     afresh = family not in self._open
                     held = self._leave((counter, subject), recorded, processes, left, afresh)

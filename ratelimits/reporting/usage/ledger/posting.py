@@ -144,13 +144,15 @@ class Books:
             row.plan, row.limit = spent.plan or row.plan, storable(spent.limit, 200)
             if units is not None:
                 self._charge(row, spent, units, family)
-        if units and all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside):
+        is_last = all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside)
+        if is_last and (units or spent.held):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
             paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
-                    self.ledger(old).follow(spent.first, units, *paid)
-                    self._row(old, "", rebuild=spent.owed)
+                    self._row(old, "", rebuild=spent.owed and bool(units))
+                    if units:
+                        self.ledger(old).follow(spent.first, units, *paid)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
