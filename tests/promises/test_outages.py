@@ -329,3 +329,15 @@ def test_a_replaced_quota_is_given_an_estimate_from_an_outage(run):
     run.reserve("all that is left")
     run.start_redis()
     run.change_plan(0)
+
+
+def test_a_share_forgets_an_estimate_that_was_settled_between_two_outages(run):
+    run.begin((120, "month", "sliding_window"))
+    run.stop_redis("as it was")
+    run.reserve("all that is left")
+    run.set_time_zone("Asia/Kathmandu")
+    run.reserve("one too many")
+    run.start_redis()
+    run.settle(3, retried=False)
+    run.stop_redis("as it was")
+    run.reserve(1)

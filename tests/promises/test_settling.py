@@ -210,3 +210,14 @@ def test_a_quota_that_comes_back_has_an_estimate_from_a_day_that_is_over(run):
     run.charge(1, retried=False)
     run.change_plan(0)
     run.empty_redis()
+
+
+def test_an_estimate_that_a_fixed_window_got_back_is_freed_by_its_heir(run):
+    run.begin(DAILY)
+    run.charge(2, retried=False)
+    run.wait(MINUTE)
+    run.reserve(7)
+    run.wait(1)
+    run.empty_redis()
+    run.edit_algorithm(TOKENS, "sliding_window")
+    run.settle(1, retried=False)

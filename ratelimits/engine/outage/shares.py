@@ -138,7 +138,9 @@ class Shares:
                     used = max(recorded.used_of(counter.rate.capacity), answered)
                     left = _part_left(counter, used, processes)
                     # One that replaces a quota of this outage takes over what that served here.
-                    afresh = family not in self._open
+                    # The record knows better, if Redis has worked meanwhile.
+                    is_stale = recorded.known and family not in self._current
+                    afresh = family not in self._open or is_stale
                     held = self._leave((counter, subject), recorded, processes, left, afresh)
                     self._estimates[family, counter.id] = Estimates(recorded, held)
             self._open |= families  # and so `tick` leaves the replaced ones alone

@@ -245,7 +245,10 @@ class Ledger:
             covered = max(self.ends - starts, 0) if self.entries and starts else 0
             self.begins, self.entries, self.overage = max(self.begins, self.ends, starts), [], 0
             self.ends, self.share = ends, covered / (ends - starts)
-        self.entries = self._by_day([*self.entries, [at, units]])
+        if self.exact and units >= 0:
+            self.entries = sorted([*self.entries, [at, units]])
+        else:
+            self.entries = self._by_day([*self.entries, [at, units]])
 
     def _by_day(self, entries: Iterable[list[int]]) -> list[list[int]]:
         """The last two days of use stay apart from the rest, for a daily quota to take over."""
