@@ -341,3 +341,14 @@ def test_a_share_forgets_an_estimate_that_was_settled_between_two_outages(run):
     run.settle(3, retried=False)
     run.stop_redis("as it was")
     run.reserve(1)
+
+
+def test_old_units_that_are_restored_do_not_pass_for_the_last_hours(run):
+    run.begin((120, "month", "fixed_window"), other=(4, "hour", "sliding_window"))
+    run.stop_redis("as it was")
+    run.reserve(7)
+    run.wait(9 * DAY)
+    run.charge(2, retried=False)
+    run.periodic_run(1)
+    run.start_redis()
+    run.change_plan(0)

@@ -73,14 +73,16 @@ return function(record, counter, now)
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
     -- One that began later may be on another calendar, and would ignore the earlier refunds.
-    local began_later = used == 0 and ends ~= now + reset
-      or used > 0 and charges[1] and charges[1].time < operations.first_charge(record)
+    local first = used > 0 and operations.first_charge(record) or 0
+    local began_later = used == 0 and ends ~= now + reset or charges[1] and charges[1].time < first
     if ends <= now or (total <= used and not (forgot or began_later)) then return end
     add(0, 0, ends, forgot and share)
-    total = 0
+    local so_far = 0
     for _, charge in ipairs(charges) do
-      total = total + charge.units
-      local before, short = record, math.max(total - used, 0)
+      so_far = so_far + charge.units
+      -- What it has kept is taken to be the oldest, but none of it is from before its first charge.
+      local lacks = charge.time < first and charge.units or so_far - used
+      local before, short = record, math.max(math.min(lacks, total - used), 0)
       add(short, charge.time)
       if short > 0 and record == before then add(short, charge.time, ends) end  -- before its start
       used = used + short
