@@ -198,7 +198,7 @@ class Ledger:
             if old in gone and counted and (self.redis_up or old.is_quota):
                 last = counted[-1].at + old.seconds
                 self._replaced[old] = self._window(old, now).ends if old.is_fixed else last
-            elif old in gone and old.is_quota and old.is_fixed and self.most(old, now):
+            elif old in gone and old.is_quota and old.is_fixed and self._may_hold(old, now):
                 self._replaced[old] = self._window(old, now).ends  # it may hold part of a charge
         for heir in self._uncharged & self.amounts.keys() & amounts.keys():
             counted = self._counted(heir, now)  # it may take over only now, and never in debt
@@ -214,6 +214,9 @@ class Ledger:
             self._replaced.pop(limit, None)
             self._opened_with.pop(limit, None)
         self.amounts = amounts
+
+    def _may_hold(self, limit, now):
+        return self.most(limit, now) and any(c.meter == limit.meter for c in self.charges)
 
     def _earliest(self, charge, old, heir, now):
         """SQL may know a charge to a fixed window only by that window."""

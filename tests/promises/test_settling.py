@@ -221,3 +221,12 @@ def test_an_estimate_that_a_fixed_window_got_back_is_freed_by_its_heir(run):
     run.empty_redis()
     run.edit_algorithm(TOKENS, "sliding_window")
     run.settle(1, retried=False)
+
+
+def test_an_estimate_that_a_short_log_has_lost_takes_nothing_from_its_heir(run):
+    run.begin((4, "hour", "sliding_log"), other=(25, "day", "sliding_window"))
+    run.reserve(3)
+    run.empty_redis()
+    run.charge(2, retried=False)
+    run.change_plan(0)
+    run.settle(0, retried=False)

@@ -1,15 +1,16 @@
 -- Exact to the millisecond. A sorted set has a member for each millisecond with a charge, scored by
 -- the running total.
 --
--- Record: the units in the set, and the running total before its first member.
+-- Record: the units in the set, the running total before its first member, and a time that no
+-- member is earlier than.
 
-local RECORD = '<HI6dd'
-local SIZE = 24
+local RECORD = '<HI6ddI6'
+local SIZE = 30
 
 local sorted_set = use('sorted_set')
 
-local function pack(expiry, held, gone)
-  return struct.pack(RECORD, SIZE, expiry, held, gone)
+local function pack(expiry, held, gone, began)
+  return struct.pack(RECORD, SIZE, expiry, held, gone, began or 0)
 end
 
 -- The time and the running total of the member at this rank, if there is one.
@@ -30,9 +31,9 @@ local function total_until(set, cutoff)
 end
 
 local function count(stored, at, now, units, room, max_wait, amount, period, row)
-  local size, expiry, held, gone = struct.unpack(RECORD, stored, at)
+  local size, expiry, held, gone, began = struct.unpack(RECORD, stored, at)
   local fresh, set, grace = expiry <= now, sorted_set(row)
-  if fresh then held, gone = 0, 0 end
+  if fresh then held, gone, began = 0, 0, now end
   local total, expired = gone + held, not fresh and total_until(set, now - period)
   gone = expired or gone
 
@@ -53,7 +54,7 @@ local function count(stored, at, now, units, room, max_wait, amount, period, row
     table.insert(writes, {'PEXPIRE', set, string.format('%d', expiry - now + grace)})
   end
   local reset = total > gone and expiry - now or 0
-  local record = pack(expiry, total - gone, gone)
+  local record = pack(expiry, total - gone, gone, began)
   local more = writes and {writes = writes}
   if wait > 0 or total - gone >= amount then
     local first = used > 0 and redis.call('ZRANGEBYSCORE', set, kept_from, '+inf', 'LIMIT', 0, 1)[1]
@@ -65,12 +66,12 @@ end
 if only_count then return count end
 
 local function amend(record, counter, now, units, when)
-  local _, expiry, held, gone = struct.unpack(RECORD, record)
+  local _, expiry, held, gone, began = struct.unpack(RECORD, record)
   local period, set, grace = counter.period, sorted_set(counter.row)
   when = when > 0 and math.min(when, now) or units < 0 and expiry - period or now
   if when + period <= now or (expiry <= now and units < 0) then return record end
   if expiry <= now then
-    held, gone = 0, 0
+    held, gone, began = 0, 0, now
     redis.call('DEL', set)
   end
 
@@ -96,13 +97,13 @@ local function amend(record, counter, now, units, when)
   end
   expiry = math.max(expiry, when + period)
   redis.call('PEXPIRE', set, string.format('%d', expiry - now + grace))
-  return pack(expiry, held + units, gone)
+  return pack(expiry, held + units, gone, math.min(began, when))
 end
 
 local function history(record, period)
-  local _, expiry, held = struct.unpack(RECORD, record)
+  local _, expiry, held, _, began = struct.unpack(RECORD, record)
   local last = expiry - period
-  return {held > 0 and {time = last, units = held} or nil}, expiry, last - period + 1
+  return {held > 0 and {time = last, units = held} or nil}, expiry, math.max(last - period + 1, began)
 end
 
 local function newest(_, counter)
