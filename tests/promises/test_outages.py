@@ -352,3 +352,13 @@ def test_old_units_that_are_restored_do_not_pass_for_the_last_hours(run):
     run.periodic_run(1)
     run.start_redis()
     run.change_plan(0)
+
+
+def test_a_restored_log_that_was_replaced_long_ago_does_not_fill_a_short_limit(run):
+    run.begin((25, "month", "sliding_log"), other=(10, "hour", "sliding_window"))
+    run.charge(20, retried=False)
+    run.change_plan(0)
+    run.wait(9 * DAY)
+    run.charge(2, retried=False)
+    run.empty_redis()
+    assert limiter.reserve(run.machine.account, 8, meter="tokens")

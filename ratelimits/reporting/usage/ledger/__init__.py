@@ -128,6 +128,14 @@ class Ledger:
     def used(self, now: float) -> int:
         return sum(units for _, units in self.counting(now))
 
+    @property
+    def in_redis(self) -> Counter:
+        """A log that has been replaced is kept as a window, from which an heir can read times."""
+        rate, is_replaced = self.counter.rate, 0 < self.latest < self.ends - self._period
+        if rate.algorithm is Algorithm.SLIDING_LOG and is_replaced:
+            return replace(self.counter, rate=replace(rate, algorithm=Algorithm.SLIDING_WINDOW))
+        return self.counter
+
     def to_restore(self) -> Restore:
         if self.is_fixed:
             return Restore(self.entries, self.ends, self.share)

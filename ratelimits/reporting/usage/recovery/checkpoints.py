@@ -89,7 +89,7 @@ def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:
 
 def _read_lead(subject: str, quota: Ledger, credits: Iterable[Ledger]) -> tuple[int, int]:
     """Redis's time, and how many more units it then has than these ledgers."""
-    seen = store().amend(Budget.apart(quota.counter), subject, PEEK)
+    seen = store().amend(Budget.apart(quota.in_redis), subject, PEEK)
     at, in_redis = int(seen.at), sum(each.used for each in (seen.readings[0], *seen.credits))
     return at, max(in_redis - sum(ledger.used(at) for ledger in (quota, *credits)), 0)
 

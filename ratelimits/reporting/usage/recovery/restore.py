@@ -130,4 +130,4 @@ def _note_reading(row: Quota, ledger: Ledger, amount: int, decision: Decision) -
 
 def _raise(subject: str, ledger: Ledger, afresh: bool = False, reserved: int = 0) -> Decision:
     held = ledger.to_restore()._replace(afresh=afresh, reserved=reserved)
-    return store().restore(Budget.apart(ledger.counter), subject, held)
+    return store().restore(Budget.apart(ledger.in_redis), subject, held)
