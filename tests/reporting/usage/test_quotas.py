@@ -10,7 +10,7 @@ from django.test import Client
 from ratelimits import limiter, runtime
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
-from ratelimits.models import Endpoint, Limit, Override, Quota, Run
+from ratelimits.models import Endpoint, Hold, Limit, Override, Quota, Run
 from ratelimits.models.history import moment
 from ratelimits.policy.accounts import account_counters
 from ratelimits.reporting import health, periodic
@@ -19,7 +19,7 @@ from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.reports.series import near_quota
 from ratelimits.reporting.usage.tallies import tallies
 from tests.reporting.usage.traffic import total
-from tests.support.policy import make_plan, statuses
+from tests.support.policy import make_account, make_plan, statuses
 from tests.support.servers import RedisServer, eventually
 from tests.support.topologies import Cluster
 
@@ -308,6 +308,18 @@ def test_on_a_cluster_one_emptied_node_is_noticed(configure, clock, customer):
             assert held == [1, 1, 1]
         assert [left(client) for client in clients] == [6, 6, 6]
         assert total() == 12
+
+
+def test_on_a_cluster_a_ticket_ends_the_estimate_of_each_subject(configure):
+    """Each subject is charged in a call of its own, and so often in another millisecond."""
+    with Cluster() as cluster:
+        configure(cluster.url, CLUSTER=True)
+        account = make_account(make_plan("9000/day", {"rate": "5000/day", "per": "everyone"}))
+        for _ in range(100):
+            limiter.settle(limiter.reserve(account, 5).ticket, 1)
+        periodic.run()
+        assert not Hold.objects.exists()
+        assert [quota.used for quota in Quota.objects.all()] == [100, 100]
 
 
 def test_an_emptied_redis_is_restored_with_no_periodic_run(clock, customer):
