@@ -197,19 +197,33 @@ def settle(ticket: str, units: int) -> None:
     payer = Payer.load(held) if conf().ENABLED else Payer([])  # on the terms that it was held on
     if "meter" in held:
         metering = Metering(payer, held["meter"], held["label"])
-        in_force = None if units == reserved else _on_limits_in_force(metering)
+        in_force = None
+        if units != reserved:
+            today = payer.on_todays_terms()
+            metering = metering._replace(payer=_on_calendar_of(today, payer))
+            in_force = _on_limits_in_force(metering, today)
         Reservation(metering, reserved, decision, name, in_force).settle(units)
     elif payer.counted:
         metering = Metering(payer, payer.counted[0][0].meter, "")
         _AlreadyRecorded(metering, reserved, decision, name).settle(units)
 
 
-def _on_limits_in_force(held: Metering) -> Metering:
+def _on_calendar_of(today: Payer, held: Payer) -> Payer:
+    """A window that the real figure opens must follow the account's present calendar."""
+    calendars = {(c.id, subject): c.calendar for c, subject in today.counted}
+    counted = [
+        (replace(c, calendar=calendars.get((c.id, subject), c.calendar)), subject)
+        for c, subject in held.counted
+    ]
+    return held._replace(counted=counted)
+
+
+def _on_limits_in_force(held: Metering, today: Payer) -> Metering:
     """If its limits have been replaced, it is the new ones that the real figure must put right.
 
     Credits pay only on the terms that it was held on. The script then tells the new limits.
     """
-    payer, today = held.payer, held.payer.on_todays_terms()
+    payer = held.payer
     counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
     has_credits = any(counter.credits for counter, _ in (*payer.counted, *counted))
     if _records(counted) <= _records(payer.counted) or (payer.has_quota and has_credits):

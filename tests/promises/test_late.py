@@ -182,3 +182,12 @@ def test_old_units_that_later_calls_hid_from_the_restore_free_at_their_own_time(
     assert customer.used() == 14
     site.wait(5 * HOUR)
     assert customer.used() == 4
+
+
+def test_a_restored_bucket_keeps_the_part_of_a_unit_that_had_drained(site):
+    customer = Customer(site, {"rate": "24/day", "algorithm": "token_bucket"})
+    site.wait(0.75 * HOUR)
+    site.redis.client.flushall()
+    assert customer.used() == 10
+    site.wait(0.5 * HOUR)
+    assert customer.used() == 9

@@ -230,3 +230,12 @@ def test_an_estimate_that_a_short_log_has_lost_takes_nothing_from_its_heir(run):
     run.charge(2, retried=False)
     run.change_plan(0)
     run.settle(0, retried=False)
+
+
+def test_an_old_ticket_opens_the_next_day_on_the_present_calendar(run):
+    run.begin((120, "day", "fixed_window"))
+    run.reserve(2)
+    run.set_time_zone("America/New_York")
+    run.wait(4 * HOUR)
+    run.settle(8, retried=False)
+    run.reserve("one too many")

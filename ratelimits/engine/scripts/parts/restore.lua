@@ -28,11 +28,16 @@ return function(record, counter, now)
   end
 
   local function raise_bucket(level, used)
-    local drained = math.max(now - level.time, 0) * counter.amount / period
-    local short = math.ceil(level.units - drained) - used
+    local left = level.units - math.max(now - level.time, 0) * counter.amount / period
+    local short = math.ceil(left) - used
     if short <= 0 then return end
     local charged = used == 0 and level.time or operations.history(record, period)[1].time
-    add(short, 0)
+    if used == 0 then  -- whole units, from as long ago as it takes the odd part to drain
+      record = BLANK
+      add(short, math.max(now - math.floor((short - left) * period / counter.amount), 1))
+    else
+      add(short, 0)
+    end
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
     record = operations.redate(record, charged, emptied)
   end
