@@ -5,7 +5,7 @@ import pytest
 from ratelimits import limiter
 from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR, MINUTE
-from tests.promises.machine import ALGORITHMS
+from tests.promises.machine import ALGORITHMS, STARTS
 
 DAILY, MONTHLY = (10, "day", "fixed_window"), (10, "month", "fixed_window")
 TOKENS = 1  # the place of that limit in a plan
@@ -232,10 +232,11 @@ def test_an_estimate_that_a_short_log_has_lost_takes_nothing_from_its_heir(run):
     run.settle(0, retried=False)
 
 
-def test_an_old_ticket_opens_the_next_day_on_the_present_calendar(run):
-    run.begin((120, "day", "fixed_window"))
+def test_an_old_ticket_opens_the_next_month_on_the_present_calendar(run):
+    run.open_an_account(STARTS[1], [([DAILY], (120, *MONTHLY[1:]))] * 2, "Asia/Kathmandu", "month")
+    run.wait(DAY)
     run.reserve(2)
     run.set_time_zone("America/New_York")
-    run.wait(4 * HOUR)
+    run.wait(DAY)
     run.settle(8, retried=False)
     run.reserve("one too many")

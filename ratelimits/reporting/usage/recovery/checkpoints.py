@@ -56,8 +56,9 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
     quotas = [each for each in repairs if not counter_of(each.row.counter).credit]
     known = current(using).in_bulk([each.row.digest for each in quotas], field_name="digest")
     short = {each.row.digest for each in repairs if each.was_short}
-    due: list[tuple[Quota, Checkpoint]] = []
-    for row, at, _, was_short, matched in quotas:
+    due: list[tuple[Repaired, Checkpoint]] = []
+    for repaired in quotas:
+        row, at, _, was_short, matched = repaired
         last = known.get(row.digest)
         is_first = not last or last.restored_at < lost_at
         if (
@@ -66,15 +67,17 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
             or (is_first and _may_hide_loss(row, lost_at, at))
         ):
             digest = place(counter_of(row.counter), row.subject)
-            due.append((row, Checkpoint(digest=digest, restored_at=at, matched_ledger=matched)))
+            due.append(
+                (repaired, Checkpoint(digest=digest, restored_at=at, matched_ledger=matched))
+            )
         elif last and last.in_doubt and at - last.read_at >= _ARRIVE_WITHIN:
-            due.append((row, last))
-    with_credits = {row.subject for row, _ in due if counter_of(row.counter).credits}
+            due.append((repaired, last))
+    with_credits = {each.row.subject for each, _ in due if _credits_of(each.row)}
     stored = {r.digest: r for rows in posting.rows_of(using, with_credits).values() for r in rows}
-    for row, point in due:
-        credits = [Ledger.of(stored[digest]) for digest in _credits_of(row) if digest in stored]
-        point.counter, point.in_doubt = row.counter, False
-        point.read_at, point.lead = _read_lead(row.subject, Ledger.of(row), credits)
+    for repaired, point in due:
+        credits = [stored[digest] for digest in _credits_of(repaired.row) if digest in stored]
+        point.counter, point.in_doubt = repaired.row.counter, False
+        point.read_at, point.lead = _read_lead(repaired, credits)
     write(using, [point for _, point in due])
 
 
@@ -87,11 +90,14 @@ def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:
     return now - lost_at < LASTS and Ledger.of(row).latest > lost_at - 60_000
 
 
-def _read_lead(subject: str, quota: Ledger, credits: Iterable[Ledger]) -> tuple[int, int]:
-    """Redis's time, and how many more units it then has than these ledgers."""
-    seen = store().amend(Budget.apart(quota.in_redis), subject, PEEK)
-    at, in_redis = int(seen.at), sum(each.used for each in (seen.readings[0], *seen.credits))
-    return at, max(in_redis - sum(ledger.used(at) for ledger in (quota, *credits)), 0)
+def _read_lead(repaired: Repaired, credits: Iterable[Quota]) -> tuple[int, int]:
+    """Redis's time, and how many more units it then has than the quota's and credits' ledgers."""
+    row, at, used, *_ = repaired
+    ledgers = [Ledger.of(each) for each in (row, *credits)]
+    if ledgers[0].counter.credits:  # all at one instant, since either may pay for a call
+        seen = store().amend(Budget.apart(ledgers[0].in_redis), row.subject, PEEK)
+        at, used = int(seen.at), sum(each.used for each in (seen.readings[0], *seen.credits))
+    return at, max(used - sum(ledger.used(at) for ledger in ledgers), 0)
 
 
 def write(using: str, points: Iterable[Checkpoint]) -> None:
