@@ -56,7 +56,7 @@ class Restore(NamedTuple):
     # If set, a sliding counter gains at most this many units, at the times where it lacks them.
     # Later units then hide no gap, and so a repeat is not harmless.
     owed: int = 0
-    idle_since: float = 0  # if set, a credit is lowered instead, unless it was drawn on since
+    lower_if_idle_since: float = 0  # if set, a credit is lowered to the charges, and not raised
 
     def pack(self, at: float | None = None) -> bytes:
         head = Call(RESTORE, 0).pack(at) + RESTORING.pack(*self[1:])

@@ -235,3 +235,20 @@ def test_refunds_in_any_order_leave_the_quota_and_then_credits_with_what_was_use
     for at in sorted(times, reverse=newest_first):
         run(budget, CHARGE, 9, -1, at)
     assert (used(budget), spent(budget)) == ([4], {1: 0})
+
+
+def test_a_refund_finds_its_units_after_others_have_taken_its_slice(host, clock):
+    budget = plan(Rate.parse("20/day", algorithm="sliding_window"), credits=(Credit(1, 40),))
+
+    def reserve(units):
+        clock.advance(1)
+        return run(budget, HIT, units).at
+
+    first, second = reserve(15), reserve(15)
+    run(budget, CHARGE, 12, -1, first)
+    third = reserve(3)
+    run(budget, CHARGE, 14, -1, second)
+    fourth = reserve(8)
+    run(budget, CHARGE, 3, -1, third)
+    run(budget, CHARGE, 8, -1, fourth)
+    assert (used(budget), spent(budget)) == ([4], {1: 0})

@@ -10,7 +10,7 @@ from ratelimits import limiter
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.store import store
 from ratelimits.limiter import reservations
-from ratelimits.models import Checkpoint
+from ratelimits.models import Checkpoint, Quota
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.recovery import keeper, owed, restore
@@ -191,3 +191,19 @@ def test_a_restored_bucket_keeps_the_part_of_a_unit_that_had_drained(site):
     assert customer.used() == 10
     site.wait(0.5 * HOUR)
     assert customer.used() == 9
+
+
+def test_an_estimate_that_came_back_to_a_credit_alone_is_freed(site):
+    customer = Customer(site, "10/month")
+    customer.account.credits.create(meter="cost", units=1000)
+    site.redis.client.flushall()
+    customer.collect()
+    reservation = limiter.reserve(customer.account, 100)
+    customer.collect()
+    reservation.settle(1)
+    end = customer.hold_back()
+    Quota.objects.filter(amount=1000).update(repair=Quota.Repair.RAISE)
+    customer.collect()
+    end()
+    customer.collect()
+    assert limiter.charge(customer.account, 0).remaining == 999

@@ -23,7 +23,6 @@ from ratelimits.reporting.usage.recovery import marks, owed, restore
 from ratelimits.reporting.usage.upserts import chunks
 
 _MAX_ROUNDS = 10  # of rollup.MAX_ROWS; then alerts get their turn
-_TALLIED_WITHIN = 15  # seconds, for all but slow calls
 _MAX_SAVED = 20_000  # batches in one round
 
 
@@ -67,7 +66,7 @@ def collect() -> None:
     began, server = clock.now(), store().server
     with Run.lock():
         Run.objects.update(collected_at=time.time())
-    if has_all := all([_save_inbox(), store_saved()]):
+    if all([_save_inbox(), store_saved()]):
         meters.close(began)
     with _unless_redis_fails():
         try:
@@ -77,7 +76,7 @@ def collect() -> None:
             if server and server.sharded:  # its other nodes may be well
                 restore.repair()
             raise
-        if restore.repair(tallied_until=began - _TALLIED_WITHIN if has_all else 0):
+        if restore.repair():
             marks.check_for_loss()  # so that a rollback to before the repairs shows as one
 
 

@@ -103,7 +103,8 @@ end
 local function history(record, period)
   local _, expiry, held, _, began = struct.unpack(RECORD, record)
   local last = expiry - period
-  return {held > 0 and {time = last, units = held} or nil}, expiry, math.max(last - period + 1, began)
+  local earliest = math.max(last - period + 1, began)
+  return {held > 0 and {time = last, units = held} or nil}, expiry, earliest
 end
 
 local function newest(_, counter)

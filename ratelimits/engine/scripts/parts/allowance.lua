@@ -69,8 +69,8 @@ return function(count)
   return function(stored, at, now, units, room, max_wait, amount, period, row)
     local call, quota = read_call(), read_counter(row)
     local slides = quota.kind == SLIDING_LOG or quota.kind == SLIDING_WINDOW
-    local function charge(some, from_any)
-      return count(stored, at, now, some, FOREVER, 0, amount, period, row, false, from_any)
+    local function charge(some, refunds_newest)
+      return count(stored, at, now, some, FOREVER, 0, amount, period, row, false, refunds_newest)
     end
     local function look(within)
       return count(stored, at, now, 0, within, -1, amount, period, row)
@@ -84,7 +84,7 @@ return function(count)
     local before, wait, reset, record, expiry, size, more = look(FOREVER)
     local credits, following = read_credits(quota, stored, at + size, now)
     local free, after, paid = math.max(quota.capacity - before, 0), before, 0
-    local need, prepaid, from_any = quota.capacity - room, left_of(credits), false
+    local need, prepaid, refunds_newest = quota.capacity - room, left_of(credits), false
 
     if need > free + prepaid + math.max(quota.overage - over(before), 0) then
       room = room + prepaid + quota.overage
@@ -95,7 +95,7 @@ return function(count)
         local latest = since_last_draw(credits, over(before))
         local rest = -units - (same_window and math.min(-units, latest) or 0)
         -- An earlier refund may have had this charge's credits, and left its own units instead.
-        from_any = slides and same_window and drawn_since(credits, call.since)
+        refunds_newest = slides and same_window and drawn_since(credits, now - period)
         paid = -give_back(credits, rest, now, call.since, same_window)
       elseif call.mode < RESTORE and units > 0 then
         for _, one in ipairs(free > 0 and quota.kind == FIXED_WINDOW and credits or {}) do
@@ -107,7 +107,7 @@ return function(count)
         end
       end
       local _
-      after, _, reset, record, expiry, _, more = charge(units - paid, from_any)
+      after, _, reset, record, expiry, _, more = charge(units - paid, refunds_newest)
       after = after + units - paid
     end
 

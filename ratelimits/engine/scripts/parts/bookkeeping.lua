@@ -25,10 +25,10 @@ local function lower(operations, record, counter, now, target)
   return record
 end
 
--- `moves` are the record's, if it has taken over from another (moves.lua). With `from_any`, what a
--- sliding record does not have of a refund comes off its newest units.
+-- `moves` are the record's, if it has taken over from another (moves.lua). With `refunds_newest`,
+-- what a sliding record does not have of a refund comes off its newest units.
 local function count(
-  moves, stored, at, now, units, room, max_wait, amount, period, row, _, from_any)
+  moves, stored, at, now, units, room, max_wait, amount, period, row, _, refunds_newest)
   local call, counter = read_call(), read_counter(row)
   local operations = algorithm(counter.kind)
   local dated = call.since > 0 and not drains(counter) and counter.kind ~= CONCURRENCY
@@ -42,7 +42,7 @@ local function count(
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
-  local raised, had = 0, from_any and used_in(operations, record, counter, now)
+  local raised, had = 0, refunds_newest and used_in(operations, record, counter, now)
   if call.mode == RESTORE then
     record, raised = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
@@ -51,7 +51,7 @@ local function count(
     record, moves =
       use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
   end
-  if from_any and units < 0 then
+  if refunds_newest and units < 0 then
     record = lower(operations, record, counter, now, math.max(had + units, 0))
   end
   local used, _, reset, amended, expiry, _, more =

@@ -18,7 +18,7 @@ from ratelimits.engine.store import store
 from ratelimits.models import Checkpoint, Quota
 from ratelimits.reporting.usage.ledger import Ledger, counter_of, credit_places, place, posting
 from ratelimits.reporting.usage.meters import CLOSES_AFTER
-from ratelimits.reporting.usage.upserts import upsert
+from ratelimits.reporting.usage.upserts import chunks, upsert
 
 LASTS = CLOSES_AFTER * 1000  # milliseconds: as long as a call may take to be tallied
 _ARRIVE_WITHIN = 2000  # all but slow calls
@@ -54,6 +54,7 @@ def prune() -> None:
 def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
     """Of those that need one. Call it under the repair's own Run.lock. Raises Unavailable."""
     quotas = [each for each in repairs if not counter_of(each.row.counter).credit]
+    _drop_behind_credits(using, [each.row for each in repairs if each.was_short])
     known = current(using).in_bulk([each.row.digest for each in quotas], field_name="digest")
     short = {each.row.digest for each in repairs if each.was_short}
     due: list[tuple[Repaired, Checkpoint]] = []
@@ -79,6 +80,15 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
         point.counter, point.in_doubt = repaired.row.counter, False
         point.read_at, point.lead = _read_lead(repaired, credits)
     write(using, [point for _, point in due])
+
+
+def _drop_behind_credits(using: str, raised: Iterable[Quota]) -> None:
+    """A credit may be raised apart from its quota, whose lead is then out of date."""
+    credits = {row.digest: row.subject for row in raised if counter_of(row.counter).credit}
+    stored = posting.rows_of(using, set(credits.values())).values()
+    stale = [row.digest for rows in stored for row in rows if credits.keys() & _credits_of(row)]
+    for some in chunks(stale):
+        Checkpoint.objects.using(using).filter(digest__in=some).delete()
 
 
 def _credits_of(row: Quota) -> list[int]:

@@ -22,11 +22,8 @@ from ratelimits.reporting.usage.upserts import chunks
 _RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
 
 
-def repair(tallied_until: float = 0) -> int:
-    """Repair the marked quotas that Redis can be reached for. Returns how many.
-
-    The ledgers have the usage from before the Unix time `tallied_until`.
-    """
+def repair() -> int:
+    """Repair the marked quotas that Redis can be reached for. Returns how many."""
     runs = Run.objects.using(router.db_for_write(Run))
     unrepaired = runs.values_list("unrepaired_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
@@ -38,14 +35,14 @@ def repair(tallied_until: float = 0) -> int:
         owed.begin_adding(some)  # as a raise does too
         with Run.lock() as using:  # so that use from before a reset never comes back
             rows = list(marked.filter(pk__in=some).exclude(owed.OWING))
-            repaired = _repair_all(using, rows, tallied_until)
+            repaired = _repair_all(using, rows)
         count, complete = count + repaired, complete and repaired == len(rows)
     if unrepaired and complete:
         runs.filter(unrepaired_at=unrepaired).update(unrepaired_at=0)
     return count
 
 
-def _repair_all(using: str, rows: Collection[Quota], tallied_until: float) -> int:
+def _repair_all(using: str, rows: Collection[Quota]) -> int:
     repairs: list[Repaired] = []
     lost_at = Run.objects.using(using).get().lost_at * 1000
     held = holds.of(using, {row.subject for row in rows})
@@ -59,7 +56,7 @@ def _repair_all(using: str, rows: Collection[Quota], tallied_until: float) -> in
             books, afresh = with_holds.get(row.subject), _is_rebuilt(row, misplaced)
             repairs.append(_repair(row, books, afresh, lost_at))
     totals = held.values_list("subject").annotate(Sum("units"))
-    credits.realign(repairs, {subject: int(units) for subject, units in totals}, tallied_until)
+    credits.realign(using, repairs, {subject: int(units) for subject, units in totals})
     write(using, repaired := [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
