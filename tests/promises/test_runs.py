@@ -252,3 +252,13 @@ def test_a_keyed_charge_stays_ahead_of_an_edit_in_the_same_millisecond(run):
     run.edit_algorithm(1, "sliding_log")
     run.reserve(1)
     run.empty_redis()
+
+
+def test_a_log_that_was_a_fixed_window_for_a_while_keeps_last_months_use(run):
+    run.begin((120, "month", "sliding_log"), other=(10, "month", "fixed_window"))
+    run.charge(4, retried=False)
+    run.wait_for_the_end_of("month", early=False)
+    run.change_plan(0)
+    run.periodic_run(1)
+    run.change_plan(0)
+    run.empty_redis()

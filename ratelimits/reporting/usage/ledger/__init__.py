@@ -70,6 +70,8 @@ class Ledger:
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
     undated: list[list[int]] = field(default_factory=list)
+    # What it counted under another algorithm before its fixed window began, in case that returns.
+    set_aside: list[list[int]] = field(default_factory=list)
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
 
@@ -93,7 +95,7 @@ class Ledger:
 
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
-        kept += [self.undated] if self.undated else []
+        kept += [self.undated, self.set_aside] if self.undated or self.set_aside else []
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -201,9 +203,12 @@ class Ledger:
             self._end_window(self.ends, self.used(self.ends - 1))
         was, rate = self.counter.rate, counter.rate
         self.undated = [entry for entry in self.undated if entry[0] + self._period > at]
+        self.set_aside = [entry for entry in self.set_aside if entry[0] + self._period > at]
         earlier: list[list[int]] = []
         if rate.algorithm is not was.algorithm:
-            earlier, self.entries, self.ends = self.entries, [], 0
+            self.begins = min([self.begins, *(first for first, _ in self.set_aside)])
+            earlier = [*self.set_aside, *self.entries]
+            self.entries, self.set_aside, self.ends = [], [], 0
         elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
             level = self._level(self.entries, at)
             self.counter = counter
@@ -215,6 +220,8 @@ class Ledger:
             self._add_to_slice(at, units)
         for entry in earlier:
             self.add(counter, *entry)
+        if earlier:
+            self.set_aside = [entry for entry in earlier if entry[0] < self.begins and entry[1]]
 
     def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
         """Add a charge that this quota's replacements took, as it was paid for there."""

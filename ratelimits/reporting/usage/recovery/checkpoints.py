@@ -86,8 +86,8 @@ def _drop_behind_credits(using: str, raised: Iterable[Quota]) -> None:
     """A credit may be raised apart from its quota, whose lead is then out of date."""
     credits = {row.digest: row.subject for row in raised if counter_of(row.counter).credit}
     stored = posting.rows_of(using, set(credits.values())).values()
-    stale = [row.digest for rows in stored for row in rows if credits.keys() & _credits_of(row)]
-    for some in chunks(stale):
+    stale = (row for rows in stored for row in rows if credits.keys() & _credits_of(row))
+    for some in chunks([place(counter_of(row.counter), row.subject) for row in stale]):
         Checkpoint.objects.using(using).filter(digest__in=some).delete()
 
 
