@@ -262,3 +262,15 @@ def test_a_log_that_was_a_fixed_window_for_a_while_keeps_last_months_use(run):
     run.periodic_run(1)
     run.change_plan(0)
     run.empty_redis()
+
+
+def test_a_daily_quota_is_restored_with_what_a_sliding_month_counted_since_midnight(run):
+    start, day = STARTS[4], (25, "day", "fixed_window")
+    plans = [([day], (25, "month", "sliding_window")), ([day], day)]
+    run.open_an_account(start, plans, "Pacific/Kiritimati", "day")
+    run.wait(7 * HOUR)
+    run.charge(6, retried=False)
+    run.wait_for_the_end_of("day", early=False)
+    run.charge(1, retried=False)
+    run.change_plan(0)
+    run.empty_redis()

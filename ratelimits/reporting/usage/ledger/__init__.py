@@ -267,18 +267,22 @@ class Ledger:
 
     def _by_day(self, entries: Iterable[list[int]]) -> list[list[int]]:
         """The last two days of use stay apart from the rest, for a daily quota to take over."""
-        zone, days = ZoneInfo(self.counter.calendar.time_zone), dict[date, list[int]]()
+        days: dict[date, list[int]] = {}
         for at, units in sorted(entries):
-            days.setdefault(datetime.fromtimestamp(at // 1000, zone).date(), [at, 0])[1] += units
+            days.setdefault(self._day(at), [at, 0])[1] += units
         kept = list(days.values())
         while len(kept) > 3 or (len(kept) > 1 and min(units for _, units in kept) < 0):
             kept[0][1] += kept.pop(1)[1]
         return [[at, max(units, 0)] for at, units in kept]
 
+    def _day(self, at: int) -> date:
+        return datetime.fromtimestamp(at // 1000, ZoneInfo(self.counter.calendar.time_zone)).date()
+
     def _add_to_slice(self, at: int, units: int) -> None:
+        """Midnight ends a slice too, for a daily quota to take over."""
         width = 1 if self.exact else self._period // _SLICES
         for entry in self.entries:
-            if entry[0] // width == at // width:
+            if entry[0] // width == at // width and self._day(entry[0]) == self._day(at):
                 entry[:] = min(entry[0], at) if entry[1] else at, max(entry[1] + units, 0)
                 break
         else:
