@@ -12,6 +12,7 @@ from ratelimits.engine.rates import BUCKETS, Rate
 REMEMBERED_FOR = 1.0
 MAX_SUBJECTS = 20_000
 _MAX_EACH = 32
+_RECORDED_WITHIN = 2.0  # seconds
 
 
 class Remembered(NamedTuple):
@@ -72,6 +73,13 @@ class Refusals:
             ):
                 return aged
         return None
+
+    def revise(self, quota: Counter, subject: str, left: int) -> None:
+        """The record leaves so much of this quota, so refusals that left less are out of date."""
+        mine, recorded_until = self.known.get(subject, {}), clock.now() - _RECORDED_WITHIN
+        for call, (when, _, refusal) in list(mine.items()):
+            if refusal.counter == quota and when < recorded_until and refusal.remaining < left:
+                mine.pop(call, None)
 
     def outdate(self, subject: str) -> None:
         """The subject has spent more since, so its refusals understate the wait."""

@@ -1,8 +1,11 @@
 """Outages that last, come again or overlap an edit. The ledger checks each step."""
 
+from unittest import mock
+
 import pytest
 
 from ratelimits import limiter
+from ratelimits.engine.store import store
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS
 from tests.promises.site import SERVED
@@ -362,3 +365,13 @@ def test_a_restored_log_that_was_replaced_long_ago_does_not_fill_a_short_limit(r
     run.charge(2, retried=False)
     run.empty_redis()
     assert limiter.reserve(run.machine.account, 8, meter="tokens")
+
+
+def test_a_refusal_does_not_stand_in_an_outage_once_another_process_has_refunded(run):
+    run.begin((25, "month", "sliding_window"))
+    run.reserve(25)
+    run.reserve(2)
+    with mock.patch.object(store().refusals, "forget"):
+        run.settle(2, retried=False)
+    run.stop_redis("as it was")
+    run.reserve(23)

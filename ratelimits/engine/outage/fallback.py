@@ -18,7 +18,7 @@ class Fallback:
         self, server: Server | None, local: Local, prefix: str, refusals: Refusals
     ) -> None:
         self._server, self._local, self._prefix, self._refusals = server, local, prefix, refusals
-        self.shares = Shares(local, prefix)
+        self.shares = Shares(local, prefix, refusals)
         self.debts = Debts()
 
     @property

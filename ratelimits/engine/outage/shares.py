@@ -16,6 +16,7 @@ from ratelimits.engine.outage.estimates import Estimates
 from ratelimits.engine.outage.record import Counted, Record, Recorded
 from ratelimits.engine.protocol import CHARGE, PEEK, Call, Restore
 from ratelimits.engine.rates import BUCKETS, Algorithm
+from ratelimits.engine.refusals import Refusals
 from ratelimits.engine.scripts import SCRIPT
 
 MAX_ANSWERS = 20_000
@@ -76,9 +77,9 @@ class Shares:
 
     record: ClassVar[Record] = Record()  # apps.py sets it once, as the engine knows no ORM
 
-    def __init__(self, local: Local, prefix: str) -> None:
+    def __init__(self, local: Local, prefix: str, refusals: Refusals) -> None:
         self.processes = 0  # by the record, for a process that Redis has never told
-        self._local, self._prefix = local, prefix
+        self._local, self._prefix, self._refusals = local, prefix, refusals
         self._answers: dict[str, Decision] = {}  # Redis's last about a quota, by subject
         self._open: dict[Family, dict[int, Counted]] = {}  # by family, and then id
         self._current: set[Family] = set()  # the families read since Redis last worked
@@ -136,6 +137,8 @@ class Shares:
                 if not self._is_open(counter, subject):
                     answered = self._answered(counter, subject, recorded.begins)
                     used = max(recorded.used_of(counter.rate.capacity), answered)
+                    if recorded.known:
+                        self._refusals.revise(counter, subject, counter.rate.capacity - used)
                     left = _part_left(counter, used, processes)
                     # One that replaces a quota of this outage takes over what that served here.
                     # The record knows better, if Redis has worked meanwhile.
