@@ -119,7 +119,10 @@ class Reservation:
                 kept = budget.only(lambda c: c.id not in short and is_recorded(subjects[c.per]))
                 rest = budget.only(lambda counter: counter not in kept.counters)
                 await store().refund(aio, rest, subjects, units, paid)
-                budget, paid = kept, Decision(True, at=paid.at)
+                in_redis = Decision(True, at=paid.at)
+                if told := await store().refund(aio, kept, subjects, units, in_redis):
+                    store().fallback.free_share(kept, subjects, units, paid.at)
+                return told
             return await store().refund(aio, budget, subjects, units, paid)
 
     def __enter__(self) -> Self:

@@ -375,3 +375,14 @@ def test_a_refusal_does_not_stand_in_an_outage_once_another_process_has_refunded
         run.settle(2, retried=False)
     run.stop_redis("as it was")
     run.reserve(23)
+
+
+def test_a_share_forgets_a_settled_estimate_even_if_sql_is_down_in_the_second_outage(run):
+    run.begin((25, "month", "sliding_log"))
+    run.stop_redis("as it was")
+    run.reserve("all that is left")
+    run.start_redis()
+    run.settle(8, retried=False)
+    run.stop_or_start_sql()
+    run.stop_redis("as it was")
+    run.reserve(2)

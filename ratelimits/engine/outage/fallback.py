@@ -61,6 +61,11 @@ class Fallback:
         self.debts.add(budget, subjects, call.cost, call.times, call.since, recorded=owed)
         self._locally(budget, subjects, call)
 
+    def free_share(self, budget: Budget, subjects: Subjects, cost: int, paid_at: float) -> None:
+        """Of a charge from an outage that Redis has refunded. The next outage may use its share."""
+        if budget.counters:
+            self._locally(budget, subjects, Call(CHARGE, cost, -1, paid_at))
+
     def _locally(self, budget: Budget, subjects: Subjects, call: Call) -> Decision:
         spec = share(budget, self.processes, call.cost).spec(clock.now())
         reply = self._local.script(SCRIPT, budget.keys(self._prefix, subjects), spec, call.pack())
