@@ -36,8 +36,9 @@ def place(counter: Counter, subject: str) -> int:
     return digest(subject, counter.group, counter.id)
 
 
-def credit_places(quota: Counter, subject: str) -> list[int]:
-    return [place(credit, subject) for credit in quota.credit_counters]
+def credit_places(row: Quota) -> list[int]:
+    """The digests of the credits that pay once this quota is spent."""
+    return [place(credit, row.subject) for credit in counter_of(row.counter).credit_counters]
 
 
 @functools.lru_cache(maxsize=4096)

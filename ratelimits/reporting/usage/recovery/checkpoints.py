@@ -64,7 +64,7 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
         is_first = not last or last.restored_at < lost_at
         if (
             was_short
-            or short.intersection(_credits_of(row))
+            or short.intersection(credit_places(row))
             or (is_first and _may_hide_loss(row, lost_at, at))
         ):
             digest = place(counter_of(row.counter), row.subject)
@@ -73,10 +73,10 @@ def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
             )
         elif last and last.in_doubt and at - last.read_at >= _ARRIVE_WITHIN:
             due.append((repaired, last))
-    with_credits = {each.row.subject for each, _ in due if _credits_of(each.row)}
+    with_credits = {each.row.subject for each, _ in due if credit_places(each.row)}
     stored = {r.digest: r for rows in posting.rows_of(using, with_credits).values() for r in rows}
     for repaired, point in due:
-        credits = [stored[digest] for digest in _credits_of(repaired.row) if digest in stored]
+        credits = [stored[digest] for digest in credit_places(repaired.row) if digest in stored]
         point.counter, point.in_doubt = repaired.row.counter, False
         point.read_at, point.lead = _read_lead(repaired, credits)
     write(using, [point for _, point in due])
@@ -86,13 +86,9 @@ def _drop_behind_credits(using: str, raised: Iterable[Quota]) -> None:
     """A credit may be raised apart from its quota, whose lead is then out of date."""
     credits = {row.digest: row.subject for row in raised if counter_of(row.counter).credit}
     stored = posting.rows_of(using, set(credits.values())).values()
-    stale = (row for rows in stored for row in rows if credits.keys() & _credits_of(row))
+    stale = (row for rows in stored for row in rows if credits.keys() & credit_places(row))
     for some in chunks([place(counter_of(row.counter), row.subject) for row in stale]):
         Checkpoint.objects.using(using).filter(digest__in=some).delete()
-
-
-def _credits_of(row: Quota) -> list[int]:
-    return credit_places(counter_of(row.counter), row.subject)
 
 
 def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:

@@ -31,7 +31,7 @@ def realign(using: str, repairs: Collection[Repaired], reserved: Mapping[str, in
             if used > most and counter.credit:
                 row.repair = Quota.Repair.RAISE  # until it can be lowered
                 too_high.append((row, most))
-            elif used > most and raised.intersection(credit_places(counter, row.subject)):
+            elif used > most and raised.intersection(credit_places(row)):
                 row.repair = Quota.Repair.REBUILD  # it may hold what its credit has just been given
     if too_high:
         with contextlib.suppress(Unavailable):
@@ -44,7 +44,7 @@ def _lower(using: str, credits: Collection[tuple[Quota, int]], reserved: Mapping
     idle_since = max(meters.complete_until().timestamp() * 1000, 1)
     for row, most in credits:
         who = row.subject
-        quotas = (q for q in stored[who] if row.digest in credit_places(counter_of(q.counter), who))
+        quotas = (q for q in stored[who] if row.digest in credit_places(q))
         if not any(_is_ahead(quota, reserved.get(who, 0)) for quota in quotas):
             lowered = Restore([(0, most)], lower_if_idle_since=idle_since)
             store().restore(Budget.apart(counter_of(row.counter)), who, lowered)
