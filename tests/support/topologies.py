@@ -39,13 +39,17 @@ class Cluster(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         config = ("cluster-enabled yes", "cluster-require-full-coverage no")
-        self.nodes = [self.enter_context(RedisServer(*config, port=_port())) for _ in range(3)]
+        self.nodes = [
+            self.enter_context(RedisServer(*config, f"cluster-port {free_port()}"))
+            for _ in range(3)
+        ]
         for number, node in enumerate(self.nodes):
             slots = range(SLOTS * number // 3, SLOTS * (number + 1) // 3)
             _cluster(node, "ADDSLOTS", *slots)
             _cluster(node, "SET-CONFIG-EPOCH", number + 1)
         for node, other in zip(self.nodes, self.nodes[1:] + self.nodes[:1], strict=True):
-            _cluster(node, "MEET", "127.0.0.1", other.port)
+            bus = other.client.config_get("cluster-port")["cluster-port"]
+            _cluster(node, "MEET", "127.0.0.1", other.port, bus)
         self.url = self.nodes[0].url
         self.wait()
 
@@ -83,13 +87,6 @@ class Cluster(contextlib.ExitStack):
 
 def _cluster(node, *arguments):
     return node.client.execute_command("CLUSTER", *arguments)
-
-
-def _port():
-    """A Cluster node also listens 10,000 above its port."""
-    while (port := free_port()) > 50_000:
-        pass
-    return port
 
 
 class TLSRedis(RedisServer):
