@@ -140,6 +140,8 @@ class Budget:
             elif what == protocol.FREES:
                 if counter is decision.counter:
                     decision.frees_after = first / 1000
+            elif what == protocol.KEPT:
+                decision.kept = (*decision.kept, (counter, first))
             elif what == protocol.CREDIT_READING:
                 spent = first + third if decision.allowed else first
                 credits.append(Reading(counter, spent, second / 1000))

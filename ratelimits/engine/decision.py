@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from ratelimits.engine.counters import COST, Counter
 
+Kept = Sequence[tuple[Counter, int]]  # a quota, and the units of a refund that it did not find
+
 
 class Reading(NamedTuple):
     """One counter's state. `used` exceeds the capacity when the client is in debt."""
@@ -38,6 +40,11 @@ class Split(NamedTuple):
         return Split(self.counter, 0, 0, self.total_overage - self.overage, used)
 
 
+class Refunded(NamedTuple):
+    at: float = 0  # by Redis's clock; 0 if it was not all done there
+    kept: Kept = ()
+
+
 @dataclass
 class Decision:
     """After the third call in ten seconds at "2/minute", as a sliding log:
@@ -67,6 +74,7 @@ class Decision:
     readings: Sequence[Reading] = field(default=(), repr=False)  # every counter, after a peek
     splits: Sequence[Split] = field(default=(), repr=False)  # each quota with credits or overage
     credits: Sequence[Reading] = field(default=(), repr=False)  # and each of their credits
+    kept: Kept = field(default=(), repr=False)
     raised: int = field(default=0, repr=False)  # the units that a restore has added
     granted: int = field(default=1, repr=False)  # how many calls a lease paid for
     horizon: float = field(default=0.0, repr=False)  # and for how long they may be spent

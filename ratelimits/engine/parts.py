@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ratelimits.engine.budget import Budget
-from ratelimits.engine.decision import Decision
+from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.protocol import PEEK, Call
 
 
@@ -27,6 +27,12 @@ def join(budget: Budget, call: Call, made: Sequence[Decision]) -> Decision:
     answers = made if whole.allowed or mode == PEEK else refused
     whole.splits = [split for decision in answers for split in decision.splits]
     whole.credits = [credit for decision in answers for credit in decision.credits]
+    whole.kept = [units for decision in made for units in decision.kept]
     whole.degraded = any(decision.degraded for decision in made)
     whole.owed = all(decision.owed for decision in made)
     return whole
+
+
+def join_refunds(done: Sequence[Refunded], paid_at: float) -> Refunded:
+    at = min((back.at for back in done), default=paid_at)
+    return Refunded(at, [units for back in done for units in back.kept])

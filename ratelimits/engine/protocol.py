@@ -56,7 +56,6 @@ class Restore(NamedTuple):
     # If set, a sliding counter gains at most this many units, at the times where it lacks them.
     # Later units then hide no gap, and so a repeat is not harmless.
     owed: int = 0
-    lower_if_idle_since: float = 0  # if set, a credit is lowered to the charges, and not raised
 
     def pack(self, at: float | None = None) -> bytes:
         head = Call(RESTORE, 0).pack(at) + RESTORING.pack(*self[1:])
@@ -84,7 +83,7 @@ LIVE, BOOKS, SHADOW = range(3)
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
 CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
-RESTORING = struct.Struct("<ddBdddd")  # after the CALL of a Restore: its fields, from `ends` on
+RESTORING = struct.Struct("<ddBddd")  # after the CALL of a Restore: its fields, from `ends` on
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 
 # A budget is, for each key of records: KEY, a ROW and DETAILS for each counter, and then an ENTRY
@@ -114,6 +113,7 @@ SHADOWED = 1  # none: this shadow counter would have refused
 SPLIT = 2  # a quota's use before this call and after it, its capacity, the units from credits
 CREDIT_READING = 3  # spent before this call, time left, this call's units
 FREES = 4  # of a sliding counter that is spent or refuses: the time until its oldest units free
+KEPT = 5  # the units of a refund that the counter could not give back
 
 _BLANK_SIZE = 84  # enough for any algorithm to read
 _NUMBERS = {

@@ -36,8 +36,8 @@ class Held:
             return
         freed = False
         try:
-            at = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
-            freed = bool(at)
+            back = await store().refund(aio, self.budget, self.subjects, 0, self.paid, self.token)
+            freed = bool(back.at)
         finally:  # cancelled, or Redis failed: the client must not wait for the slot to lapse
             if not freed and len(keeper().unfreed) < _MAX_UNFREED:
                 keeper().unfreed.append(self)

@@ -25,7 +25,7 @@ from ratelimits.engine.backends.server import (
     pack,
 )
 from ratelimits.engine.budget import Budget, Subjects
-from ratelimits.engine.decision import Decision
+from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.fallback import Fallback
 from ratelimits.engine.outage.shares import Shares
 from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, PEEK, RESET, RESTORE, Call, Restore
@@ -95,32 +95,29 @@ class Store:
         paid: Decision,
         token: int = 0,
         times: int = 1,
-    ) -> float:
-        """Give back what `paid` charged to these counters, and free its slots.
-
-        Returns the time of that by Redis's clock, or 0 if it was not all done there.
-        """
+    ) -> Refunded:
+        """Give back what `paid` charged to these counters, and free its slots."""
         if paid.parts:  # each was charged at its own time, and some perhaps not in Redis
             done = [
                 await self.refund(aio, part, subjects, cost, paid.parts[part.first], token, times)
                 for part in budget.parts
             ]
-            return min(done, default=paid.at)
+            return parts.join_refunds(done, paid.at)
         if paid.shadowed:
             unpaid = {(c.per, c.group, c.id) for c in paid.shadowed}
             budget = budget.only(lambda c: (c.per, c.group, c.id) not in unpaid)
         if not budget.counters:
-            return 0 if paid.degraded else paid.at
+            return Refunded(0 if paid.degraded else paid.at)
         self.refusals.forget(subjects)
         if not paid.degraded:
             back = await self.run(aio, budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
-            return 0 if back.degraded else back.at
+            return Refunded() if back.degraded else Refunded(back.at, back.kept)
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, Call(CHARGE, 0, -1, 0, token))
         self.fallback.refund(
             budget, subjects, Call(CHARGE, cost, -times, paid.at, token), paid.owed
         )
-        return 0
+        return Refunded()
 
     async def run(
         self,

@@ -12,7 +12,7 @@ from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
 from ratelimits.engine.budget import Subjects
 from ratelimits.engine.counters import COST
-from ratelimits.engine.decision import Decision
+from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
@@ -75,21 +75,21 @@ class Reservation:
         """What the estimate covered counts when it was reserved, and the rest from now."""
         held, self._units = self._units, 0
         covered, now = min(units, held), clock.now() * 1000
-        more, first, told = Decision(True, at=now), False, 0.0
+        more, first, back = Decision(True, at=now), False, Refunded()
         owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
         try:
             first = await self._metering.is_first(aio, self._name)
             if covered == held:
-                told = now
+                back = Refunded(now)
             elif first:
-                told = await self._give_back(aio, held - units, owed)
+                back = await self._give_back(aio, held - units, owed)
             if first and units > held:
                 more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
             at = self.decision.at  # by Redis's clock, which may be ahead
-            when = max(told, at) if told and not owed else 0
+            when = max(back.at, at) if back.at and not owed else 0
             holders = _holders(self._metering, self.decision)
-            ended = Estimate(holders, at, -held, when, owed, held - covered)
+            ended = Estimate(holders, at, -held, when, owed, held - covered, back.kept)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
             billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
@@ -107,10 +107,9 @@ class Reservation:
         with schemas.inside(self._metering.payer.schema):
             return bool((server := store().server) and server.down_since)
 
-    async def _give_back(self, aio: bool, units: int, owed: bool) -> float:
-        """When Redis took them, or 0 if it has not."""
+    async def _give_back(self, aio: bool, units: int, owed: bool) -> Refunded:
         if not self._metering.payer.counted:
-            return self.decision.at
+            return Refunded(self.decision.at)
         budget, subjects = self._in_force.budget()
         paid = _for_subjects(self.decision, self._metering.budget()[1], subjects)
         with schemas.inside(self._metering.payer.schema):
@@ -120,9 +119,10 @@ class Reservation:
                 rest = budget.only(lambda counter: counter not in kept.counters)
                 await store().refund(aio, rest, subjects, units, paid)
                 in_redis = Decision(True, at=paid.at)
-                if told := await store().refund(aio, kept, subjects, units, in_redis):
+                back = await store().refund(aio, kept, subjects, units, in_redis)
+                if back.at:
                     store().fallback.free_share(kept, subjects, units, paid.at)
-                return told
+                return back
             return await store().refund(aio, budget, subjects, units, paid)
 
     def __enter__(self) -> Self:
@@ -169,14 +169,11 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
             store().shares.note_estimate(*metering.budget(), decision.at, units)
     if not decision.allowed:
         raise as_exception(of_decision(decision, units, charged_to=metering.meter))
-    reservation, told = (
-        Reservation(metering, units, decision),
-        0 if decision.degraded else decision.at,
-    )
+    reservation = Reservation(metering, units, decision)
     if units:
-        metering.tally(
-            [], estimate=Estimate(_holders(metering, decision), decision.at, units, told)
-        )
+        told = 0 if decision.degraded else decision.at
+        estimate = Estimate(_holders(metering, decision), decision.at, units, told)
+        metering.tally([], estimate=estimate)
     if not isinstance(who, str | Account) and (admissions := under_way(django_request(who))):
         admissions.releases.append(reservation.release)
     return reservation

@@ -196,6 +196,9 @@ class Quota(models.Model):
     owed = models.PositiveBigIntegerField(db_default=0)  # of that, what Redis never saw
     repair = models.PositiveSmallIntegerField(choices=Repair, db_default=0, db_index=True)
     reset_token = models.PositiveBigIntegerField(null=True)  # Run.token when it was last lowered
+    # Of a credit: what Redis had drawn at this Unix millisecond, and no call has yet claimed.
+    surplus = models.BigIntegerField(db_default=0)
+    surplus_at = models.BigIntegerField(db_default=0)
 
     class Meta:
         verbose_name = _("quota")
@@ -222,12 +225,14 @@ class Checkpoint(models.Model):
 
     digest = models.BigIntegerField(unique=True, editable=False)  # its Quota's
     counter = models.TextField()  # as its Quota had it
+    begun_at = models.BigIntegerField(db_default=0)  # its credits are restored one by one
     restored_at = models.BigIntegerField(db_index=True)
     # It then held just its ledger and its holds, and could give each of those back.
     matched_ledger = models.BooleanField()
     read_at = models.BigIntegerField()  # when the lead was read, which may be done again
     lead = models.BigIntegerField()  # less the units from before then that have come in since
     in_doubt = models.BooleanField()  # some of those were left out
+    covered_at = models.BigIntegerField(db_default=0)  # the last `read_at` whose holds were owed
 
     class Meta:
         default_permissions = ()
@@ -239,7 +244,7 @@ class Refund(models.Model):
     counter = models.TextField()  # Counter.dump(), as JSON
     subject = models.TextField()
     at = models.BigIntegerField()  # as in engine/outage/debts.py
-    units = models.PositiveBigIntegerField()
+    units = models.BigIntegerField()  # below zero, an estimate to put back
 
     class Meta:
         default_permissions = ()

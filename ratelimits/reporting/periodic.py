@@ -49,3 +49,4 @@ def _collect() -> None:
         tallies().keeper.save_leftovers()
         collection.collect()
         carrying.carry_use()
+        tallies().keeper.follow_restores()

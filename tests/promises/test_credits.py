@@ -1,12 +1,26 @@
 """Redis draws on credits for estimates, and a statement for final figures. They must agree."""
 
+import contextlib
+
 import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
 
 from ratelimits import limiter
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
-from tests.promises.ledger import HOUR, MINUTE
+from tests.promises.ledger import DAY, HOUR, MINUTE
+from tests.promises.machine import STARTS, moment
+from tests.promises.site import Site
+from tests.promises.test_machine import SOAK
 from tests.support.policy import make_account, make_plan
+
+QUOTAS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+
+
+def credits_spent(account):
+    """In Redis."""
+    return sum(credit.used for credit in limiter.charge(account, 0).credits)
 
 
 @pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log", "token_bucket"])
@@ -30,8 +44,6 @@ def test_redis_ends_up_with_the_credits_that_the_statement_leaves(site):
     site.wait(1)
     limiter.reserve(account, 15).settle(8)
     unused.settle(0)
-    periodic.run()
-    site.wait(30 * MINUTE)
     periodic.run()
     assert account.statement().lines["cost"].from_credits == 38
     assert limiter.charge(account, 0).remaining == 17
@@ -73,7 +85,278 @@ def test_use_that_the_statement_puts_on_credits_does_not_stay_on_the_quota_too(s
     second = limiter.reserve(account, 8)
     first.settle(25)
     second.settle(0)
+    periodic.run()
+    assert limiter.charge(account, 0).remaining == 50 + 40 - 25
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_a_top_up_spent_behind_an_estimate_comes_back_but_not_a_call_under_way(site, algorithm):
+    account = make_account(make_plan({"rate": "20/day", "algorithm": algorithm}))
+    reservation = limiter.reserve(account, 20)
+    account.credits.create(meter="cost", units=100)
+    site.wait(1)
+    assert limiter.admit(account, cost=30)
+    assert limiter.admit(account, cost=7)
+    tallies().events.pop()
+    reservation.settle(5)
+    periodic.run()
+    assert limiter.charge(account, 0).remaining == 20 + 100 - 5 - 30 - 7
+    assert credits_spent(account) == 5 + 30 + 7 - 20
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_a_prepaid_estimate_comes_back_though_overage_has_followed_it(site, algorithm):
+    account = make_account(make_plan({"rate": "0/day", "algorithm": algorithm, "overage": 10}))
+    account.credits.create(meter="cost", units=8)
+    reservation = limiter.reserve(account, 8)
+    site.wait(1)
+    limiter.charge(account, 3)
+    reservation.settle(0)
+    decision = limiter.charge(account, 0)
+    assert (decision.remaining, decision.overage_by_meter()) == (5, {})
+
+
+def test_estimates_from_before_a_top_up_come_back_on_the_next_day(site):
+    account = make_account(make_plan("0/day"))
+    account.credits.create(meter="cost", units=40)
+    held = [limiter.reserve(account, 8)]
+    account.credits.create(meter="cost", units=5, expires_at=moment(site.clock.now + 3 * DAY))
+    site.wait(1)
+    held.append(limiter.reserve(account, 20))
+    site.wait(12 * HOUR)
+    limiter.charge(account, 1)
+    for reservation in held:
+        reservation.settle(0)
+    assert limiter.charge(account, 0).remaining == 44
+
+
+def test_a_sliding_quota_that_is_always_full_wastes_no_credits(site):
+    """Redis frees a slice after its last unit, and the ledger after its first."""
+    account = make_account(make_plan({"rate": "100/day", "algorithm": "sliding_window"}))
+    account.credits.create(meter="cost", units=1000)
+    site.wait(13 * MINUTE)  # to just after the start of a slice
+    for pause in (20 * MINUTE, DAY - 10 * MINUTE):
+        limiter.charge(account, 50)
+        site.wait(pause)
+    limiter.charge(account, 100)
+    periodic.run()
+    assert account.statement().lines["cost"].from_credits == 0
+    for _ in range(4):  # with a call always under way
+        assert limiter.admit(account, cost=3)
+        under_way = tallies().events.pop()
+        site.wait(10 * MINUTE)
+        periodic.run()
+        tallies().events.append(under_way)
+    assert credits_spent(account) == 4 * 3
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_credits_stay_spent_behind_a_slow_call_that_filled_the_quota(site, algorithm):
+    account = make_account(make_plan({"rate": "50/day", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=100)
+    assert limiter.admit(account, cost=50)
+    slow = tallies().events.pop()
+    assert limiter.admit(account, cost=100)
     for _ in range(2):
         periodic.run()
-        site.wait(30)
-    assert limiter.charge(account, 0).remaining == 50 + 40 - 25
+        site.wait(7 * MINUTE)
+        assert credits_spent(account) == 100
+    tallies().events.append(slow)
+    periodic.run()
+    assert not limiter.admit(account, cost=2)
+
+
+def test_credits_that_a_killed_process_had_reserved_come_back(site):
+    account = make_account(make_plan("0/day"))
+    account.credits.create(meter="cost", units=1000)
+    limiter.reserve(account, 500)
+    site.kill()
+    limiter.charge(account, 1)
+    for _ in range(2):
+        periodic.run()
+        site.wait(30 * MINUTE)
+    assert credits_spent(account) == 1
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_an_estimate_whose_place_in_the_quota_was_taken_is_paid_by_a_top_up(site, algorithm):
+    account = make_account(make_plan({"rate": "20/day", "algorithm": algorithm, "overage": 50}))
+    reservation = limiter.reserve(account, 20)
+    account.credits.create(meter="cost", units=100)
+    site.wait(1)
+    limiter.charge(account, 20)
+    periodic.run()
+    reservation.settle(20)
+    periodic.run()
+    line = account.statement().lines["cost"]
+    assert (line.from_credits, line.overage, credits_spent(account)) == (20, 0, 20)
+
+
+@given(
+    limit=st.fixed_dictionaries(
+        {
+            "rate": st.sampled_from(["20/day", "0/day"]),
+            "algorithm": st.sampled_from(QUOTAS),
+            "overage": st.sampled_from([0, 10, None]),
+        }
+    ),
+    steps=st.lists(
+        st.tuples(
+            st.sampled_from(["reserve", "settle", "charge", "slow call", "grant", "edit", "run"]),
+            st.sampled_from([15, 8, 25, 1]),
+        ),
+        min_size=8,
+        max_size=20,
+    ),
+)
+@settings(
+    max_examples=SOAK // 3 or 25,
+    derandomize=not SOAK,
+    phases=[Phase.generate],
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+def test_after_any_work_one_run_leaves_the_credits_that_the_statement_does(redis, limit, steps):
+    with Site(redis, STARTS[2]) as site:
+        account, tickets, under_way, served = make_account(make_plan(limit)), [], [], 0
+        account.credits.create(meter="cost", units=40)
+        for step, units in steps:
+            if step == "reserve":
+                with contextlib.suppress(limiter.Refused):
+                    tickets.append(limiter.reserve(account, units).ticket)
+            elif step == "settle" and tickets:
+                limiter.settle(tickets.pop(units % len(tickets)), units)
+                served += units
+            elif step == "charge":
+                limiter.charge(account, units)
+                served += units
+            elif step == "slow call" and limiter.admit(account, cost=units):
+                under_way.append(tallies().events.pop())
+                served += units
+            elif step == "grant":
+                account.credits.create(meter="cost", units=units)
+            elif step == "edit":
+                row = account.plan.limits.get()
+                row.rate = f"{units}/day"
+                row.save()
+            elif step == "run":
+                periodic.run()
+            site.wait(1 / 8)
+        tallies().events.extend(under_way)
+        for ticket in tickets:
+            limiter.settle(ticket, 0)
+        periodic.run()
+        left = sum(credit.units - credit.spent for credit in account.credits.all())
+        assert limiter.charge(account, 0).credits_by_meter() == {"cost": left}
+        from_credits = account.statement().lines["cost"].from_credits
+        assert list(site.usage(account).values()) == [served - from_credits]
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_a_prepaid_estimate_comes_back_after_the_plan_has_gained_a_quota(site, algorithm):
+    account = make_account(make_plan({"rate": "0/day", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=40)
+    reservation = limiter.reserve(account, 25)
+    limit = account.plan.limits.get()
+    limit.rate = "15/day"
+    limit.save()
+    site.wait(1)
+    assert limiter.admit(account, cost=25)
+    reservation.settle(0)
+    assert limiter.charge(account, 0).remaining == 15 + 40 - 25
+
+
+def test_credits_follow_the_statement_when_the_last_charge_was_from_before_them(site):
+    account = make_account(make_plan({"rate": "0/day", "overage": 10}))
+    first = limiter.reserve(account, 1)
+    account.credits.create(meter="cost", units=8)
+    site.wait(1)
+    second = limiter.reserve(account, 3)
+    site.wait(1)
+    first.settle(8)
+    second.settle(0)
+    periodic.run()
+    assert credits_spent(account) == account.statement().lines["cost"].from_credits
+
+
+def test_an_open_estimate_stays_on_the_credit_that_its_ticket_knows(site):
+    account = make_account(make_plan("0/day"))
+    account.credits.create(meter="cost", units=40)
+    ticket = limiter.reserve(account, 3).ticket
+    account.credits.create(meter="cost", units=8, expires_at=moment(site.clock.now + DAY))
+    site.wait(1)
+    limiter.charge(account, 1)
+    for _ in range(3):
+        periodic.run()
+        site.wait(30 * MINUTE)
+    assert credits_spent(account) == 4
+    limiter.settle(ticket, 0)
+    assert credits_spent(account) == 1
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_a_run_opens_no_room_past_a_cap_while_an_estimate_fills_the_quota(site, algorithm):
+    account = make_account(make_plan({"rate": "100/month", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=100)
+    first = limiter.reserve(account, 100)
+    site.wait(1)
+    limiter.charge(account, 100)
+    account.credits.create(meter="cost", units=200)
+    site.wait(1)
+    limiter.charge(account, 50)
+    periodic.run()
+    assert limiter.charge(account, 0).remaining == 150
+    first.settle(100)
+    periodic.run()
+    assert account.statement().lines["cost"].overage == 0
+    assert limiter.charge(account, 0).remaining == 150
+
+
+def test_a_refund_on_its_way_is_not_taken_for_a_loss_of_credits(site):
+    account = make_account(make_plan("100/month"))
+    account.credits.create(meter="cost", units=1000)
+    site.wait(30)
+    first = limiter.reserve(account, 100)
+    limiter.charge(account, 300)
+    periodic.run()
+    account.credits.create(meter="cost", units=1000, expires_at=moment(site.clock.now + DAY))
+    site.wait(1)
+    limiter.charge(account, 100)
+    limiter.reserve(account, 200)
+    periodic.run()
+    limiter.charge(account, 1)
+    tallies().flush()
+    first.settle(0)
+    tallies().charges.clear()
+    periodic.run()
+    assert credits_spent(account) == 501
+
+
+def test_estimates_from_either_side_of_a_raise_come_back_whole(site):
+    account = make_account(make_plan("8/day"))
+    account.credits.create(meter="cost", units=25)
+    first = limiter.reserve(account, 25)
+    limit = account.plan.limits.get()
+    limit.rate = "25/day"
+    limit.save()
+    site.wait(1)
+    second = limiter.reserve(account, 25)
+    first.settle(0)
+    second.settle(0)
+    assert limiter.charge(account, 0).remaining == 50
+
+
+def test_an_expired_credit_takes_no_units_from_a_call_under_way(site):
+    account = make_account(make_plan("0/day"))
+    account.credits.create(meter="cost", units=40, expires_at=moment(site.clock.now + HOUR))
+    account.credits.create(meter="cost", units=100)
+    limiter.charge(account, 30)
+    ticket = limiter.reserve(account, 5).ticket
+    periodic.run()
+    site.wait(DAY)
+    limiter.settle(ticket, 5)
+    assert limiter.admit(account, cost=20)
+    tallies().events.pop()
+    periodic.run()
+    assert limiter.charge(account, 0).remaining == 80

@@ -207,3 +207,75 @@ def test_an_estimate_that_came_back_to_a_credit_alone_is_freed(site):
     end()
     customer.collect()
     assert limiter.charge(customer.account, 0).remaining == 999
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log"])
+@pytest.mark.parametrize("ends", ["before the restore", "before it is put back", "later"])
+def test_an_estimate_that_sql_hears_of_late_counts_until_it_ends(site, algorithm, ends):
+    customer = Customer(site, {"rate": "1000/day", "algorithm": algorithm})
+    reservation = limiter.reserve(customer.account, 100)
+    start = customer.hold_back()
+    site.clock.advance(0.01)
+    if ends == "before the restore":
+        reservation.settle(1)
+    end = customer.hold_back()
+    Quota.objects.update(repair=Quota.Repair.REBUILD)
+    customer.collect()
+    site.clock.advance(RECOVERY)
+    customer.call(500)
+    if ends == "before it is put back":
+        reservation.settle(1)
+    others = customer.hold_back()
+    start()
+    assert customer.used() == 610 or ends != "later"
+    reservation.settle(1)
+    end()
+    others()
+    customer.collect()
+    assert customer.used() == 511
+
+
+def test_an_estimate_that_had_drained_is_not_owed_at_a_lower_rate(run):
+    costs = [(4, "day", "fixed_window")]
+    plans = [(costs, (120, "month", "token_bucket")), (costs, (25, "day", "token_bucket"))]
+    run.open_an_account(STARTS[1], plans, "America/New_York", "month")
+    run.change_plan(DAY)
+    run.reserve(2)
+    run.wait_for_the_end_of("month", early=True)
+    run.charge(2, retried=False)
+    run.change_plan(0)
+    run.stop_redis("as it was")
+    run.start_redis()
+    run.set_time_zone("Asia/Kathmandu")
+    run.edit_amount(1, 10)
+    run.set_time_zone("America/New_York")
+    run.settle(0, retried=True)
+    run.periodic_run(1)
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log"])
+def test_a_restored_estimate_does_not_come_back_while_its_end_is_on_its_way(site, algorithm):
+    customer = Customer(site, {"rate": "2000/day", "algorithm": algorithm})
+    reservation = limiter.reserve(customer.account, 1000)
+    customer.collect()
+    site.redis.client.flushall()
+    site.wait(1)
+    customer.call(1)
+    site.wait(30)
+    customer.call(1)
+    tallies().flush()
+    reservation.settle(100)
+    customer.hold_back()
+    assert customer.used() == 112
+
+
+def test_a_rebuild_by_the_periodic_run_is_made_whole_without_waiting_for_the_next(site):
+    customer = Customer(site, "1000/day")
+    site.wait(30)
+    customer.call(50)
+    under_way = customer.hold_back()
+    Quota.objects.update(repair=Quota.Repair.REBUILD)
+    customer.collect()
+    under_way()
+    site.wait(RECOVERY)
+    assert list(site.usage(customer.account).values()) == [60]

@@ -9,6 +9,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from ratelimits.core import decide
 from ratelimits.core.access import Ruling
+from ratelimits.engine.decision import Refunded
 from ratelimits.limiter import Reservation
 from ratelimits.reporting.usage import meters
 from ratelimits.reporting.usage.recovery import restore
@@ -35,7 +36,7 @@ def test_promises_1_to_4_hold_in_any_order_of_events(redis):
     ("promise", "owner", "name", "broken"),
     [
         (1, restore, "repair", lambda: 0),
-        (2, Reservation, "_give_back", AsyncMock(return_value=STARTS[0] * 1000)),
+        (2, Reservation, "_give_back", AsyncMock(return_value=Refunded(STARTS[0] * 1000))),
         (3, meters.Totals, "add", lambda totals, charge: None),
         (4, decide, "screen", lambda *call: Ruling.LIMITED),
     ],

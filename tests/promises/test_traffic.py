@@ -37,6 +37,12 @@ class Client:
             self.open.pop(0).settle(2)
             self.used -= 5
 
+    def holds(self):
+        """As `reserves`, but one in three stays open for good."""
+        self.reserves()
+        if self.used % 3 == 0:
+            self.open.pop()
+
     def keep_on(self, work, seconds):
         for _ in range(round(seconds / STEP)):
             getattr(self, work)()
@@ -79,7 +85,7 @@ def with_faults(cases, works):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "work", "fault"), with_faults(QUOTAS, ["charges", "reserves", "calls"])
+    ("algorithm", "work", "fault"), with_faults(QUOTAS, ["charges", "reserves", "calls", "holds"])
 )
 def test_its_count_is_exact_within_seconds(run, algorithm, work, fault):
     quota, meter = (20_000, "month", algorithm), "cost" if work == "calls" else "tokens"
@@ -96,10 +102,13 @@ def test_its_count_is_exact_within_seconds(run, algorithm, work, fault):
 
 
 @pytest.mark.parametrize(
-    ("amount", "work", "fault"), with_faults([5, 280], ["reserves", "charges"])
+    ("quota", "work", "fault"),
+    with_faults([(5, "fixed_window"), (280, "fixed_window")], ["reserves", "charges"])
+    + with_faults([(0, "token_bucket"), (280, "sliding_log")], ["holds"]),
 )
-def test_so_is_what_its_credits_have_left(run, amount, work, fault):
-    run.begin((amount, "month", "fixed_window"))
+def test_so_is_what_its_credits_have_left(run, quota, work, fault):
+    amount, algorithm = quota
+    run.begin((amount, "month", algorithm))
     client = Client(run)
     client.account.credits.create(meter="tokens", units=5000)
     client.keep_on(work, 2)

@@ -65,5 +65,5 @@ class Record:
     def lowered(self, counter: Counter, subject: str, at: int) -> None:
         """A charge of that time was refunded late, perhaps after the record had allowed for it."""
 
-    def doubt(self, quotas: Sequence[Counted]) -> None:
+    def doubt(self, counted: Sequence[Counted]) -> None:
         """Redis may have charged these for a call that was not served."""

@@ -16,7 +16,7 @@ from ratelimits.reporting.alerts.events import timestamp
 from ratelimits.reporting.alerts.incidents import Finding
 from ratelimits.reporting.alerts.wording import line, when
 from ratelimits.reporting.usage.batches import OVERLOADED, SHADOW
-from ratelimits.reporting.usage.ledger import counter_of
+from ratelimits.reporting.usage.ledger.rows import counter_of
 from ratelimits.reporting.usage.quotas import with_counters
 from ratelimits.reporting.usage.reports.names import names
 from ratelimits.subjects import OTHERS

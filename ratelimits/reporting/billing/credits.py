@@ -17,7 +17,7 @@ from ratelimits.engine.rates import Rate
 from ratelimits.engine.store import store
 from ratelimits.models import Credit, Quota
 from ratelimits.policy.callers import credit_of
-from ratelimits.reporting.usage.ledger import place
+from ratelimits.reporting.usage.ledger.rows import place
 from ratelimits.reporting.usage.reports.clients import Client
 
 _ANY_QUOTA = Rate.parse("1/month")

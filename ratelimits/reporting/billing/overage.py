@@ -14,7 +14,8 @@ from ratelimits.models import Account, Excess, PastTerms, Quota
 from ratelimits.models.history import moment
 from ratelimits.reporting.billing import statements
 from ratelimits.reporting.usage import collection
-from ratelimits.reporting.usage.ledger import Ledger, place, window_at
+from ratelimits.reporting.usage.ledger import Ledger, window_at
+from ratelimits.reporting.usage.ledger.rows import place
 from ratelimits.reporting.usage.meters import QUARTER_HOUR
 from ratelimits.reporting.usage.tallies import tallies
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.decision import Kept
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.subjects import Kind, is_one_of
@@ -51,6 +52,7 @@ class Estimate(NamedTuple):
     told: float = 0  # when Redis was told of this, or 0 if it may not have been
     owed: bool = False  # as in Decision
     unused: int = 0  # of an ended one's units
+    kept: Kept = ()  # of those
 
 
 class Charge(NamedTuple):
@@ -103,6 +105,7 @@ class Spent(NamedTuple):
     turn: int = 0  # orders those of one millisecond, where a subject's limits changed within it
     # For each subject, pairs in one list: a charge's milliseconds after `first`, and its units.
     times: Sequence[Sequence[int]] = ()
+    kept: int = 0  # as in Estimate
 
 
 class Metered(NamedTuple):

@@ -24,7 +24,8 @@ from ratelimits.policy.callers import read_accounts
 from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage.batches import Spent, spent_of
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, place, posting
+from ratelimits.reporting.usage.ledger import Ledger, posting
+from ratelimits.reporting.usage.ledger.rows import counter_of, place
 from ratelimits.reporting.usage.recovery import checkpoints, restore
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
@@ -139,9 +140,11 @@ def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime, now: date
     at = int(changed_at.timestamp() * 1000)
     if row is None:
         return at
-    if (ledger := Ledger.of(row)).counter.rate.algorithm is not quota.rate.algorithm:
-        return max(at, ledger.latest)
-    return None if row.ends_at > now else int(now.timestamp() * 1000)
+    if row.ends_at <= now:  # so it takes over from any that has been charged since
+        return int(now.timestamp() * 1000)
+    ledger = Ledger.of(row)
+    is_same = ledger.counter.rate.algorithm is quota.rate.algorithm
+    return None if is_same else max(at, ledger.latest)
 
 
 def _owners(accounts: list[int]) -> dict[str, int]:

@@ -13,9 +13,10 @@ from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import Caller, Tenant, read_accounts
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.live import policy
-from ratelimits.reporting.usage import collection, ledger, rollup
+from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import is_recorded, kin
 from ratelimits.reporting.usage.ledger import posting
+from ratelimits.reporting.usage.ledger.rows import counter_of
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
@@ -86,6 +87,6 @@ def reset(counted: Iterable[tuple[Counter, str]]) -> None:
 def _with_family(counter: Counter, subject: str) -> list[Counter]:
     """The quotas to forget with a counter: its family's too, which it could take use back from."""
     dumps = Quota.objects.filter(subject=subject).exclude(digest=None).values_list("counter")
-    stored = (ledger.counter_of(dumped) for (dumped,) in dumps)
+    stored = (counter_of(dumped) for (dumped,) in dumps)
     family = kin(counter, stored) if counter.carries else []
     return [*family, counter] if counter.is_quota else family

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.batches import (
 from ratelimits.reporting.usage.inbox import Batch
 from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.posting import post
-from ratelimits.reporting.usage.recovery import late, marks
+from ratelimits.reporting.usage.recovery import credits, late, marks
 from ratelimits.reporting.usage.slices import Table
 from ratelimits.reporting.usage.upserts import chunks, storable, upsert
 from ratelimits.subjects import OTHERS, Kind
@@ -182,6 +182,7 @@ class Totals:
     def write(self, using: str) -> None:
         repeated = self._take_once(using)
         post(using, self._spent, self._names)
+        credits.claim_surplus(using, self._spent)
         ends = holds.post(using, [spent for spent in self._spent if spent.held])
         ends = late.post(using, self._spent, ends)
         marks.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])

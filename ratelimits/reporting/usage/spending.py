@@ -5,16 +5,35 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.rates import DAY
-from ratelimits.reporting.usage.batches import Amounts, Charge, Spent, is_recorded, kin, spent_of
+from ratelimits.reporting.usage.batches import (
+    Amounts,
+    Charge,
+    Estimate,
+    Spent,
+    is_recorded,
+    kin,
+    spent_of,
+)
 
 
-def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Spent, str]]:
+def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Counter, Spent, str]]:
     """The quotas, and the longest limit of each family that has none."""
     for counter, subject in counted:
         family, period = kin(counter, (c for c, s in counted if s == subject)), counter.rate.period
         longest = all((c.rate.period, c.id) < (period, counter.id) for c in family)
         if counter.is_quota or (counter.carries and longest and period < DAY):
-            yield spent_of(counter, family), subject
+            yield counter, spent_of(counter, family), subject
+
+
+def _held(estimate: Estimate, turn: int) -> Iterator[Spent]:
+    counted, at, units, told, owed, unused, kept = estimate
+    for counter, quota, subject in _followed(counted):
+        if is_recorded(subject):
+            own = (n for c, n in kept if (c.group, c.id) == (counter.group, counter.id))
+            end = quota._replace(told=int(told), owed=owed, unused=unused, kept=max(own, default=0))
+            yield end._replace(
+                held=True, subjects=[subject], units=[units], first=int(at), turn=turn
+            )
 
 
 class Turns:
@@ -56,20 +75,14 @@ class Spending:
     def add_charge(self, charge: Charge, turn: int) -> None:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
-        for quota, subject in _followed(charge.counted):
+        for _, quota, subject in _followed(charge.counted):
             quota = quota._replace(owed=charge.owed, turn=turn)
             for amount in charge.amounts:
                 self.add(quota, amount[0], [(subject, [amount])], exact)
         if charge.extra:
             self.add_charge(charge.extra, turn)
         if charge.estimate:
-            counted, at, units, told, owed, unused = charge.estimate
-            for quota, subject in _followed(counted):
-                if is_recorded(subject):
-                    held = quota._replace(held=True, told=int(told), owed=owed, unused=unused)
-                    self._held.append(
-                        held._replace(subjects=[subject], units=[units], first=int(at), turn=turn)
-                    )
+            self._held += _held(charge.estimate, turn)
 
     def spent(self, brief: bool = False) -> list[Spent]:
         """If `brief`, each subject's units all get the time of its last."""

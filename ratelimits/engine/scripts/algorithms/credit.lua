@@ -1,9 +1,14 @@
 -- What was spent of one prepaid credit. allowance.lua decides how much to draw.
 --
--- Record: the units spent, and those drawn in the quota's last two windows, each with the time of
--- its last call past the quota. A refund returns only what was drawn in the call's window, and
--- nothing if the quota alone has paid since. The record lasts for 400 days after a budget last
--- named the credit, or until the credit expires. It ends with the quota's overage at the last draw.
+-- A refund returns only what was drawn in the call's window, and nothing if the quota alone has
+-- paid since. The record lasts for 400 days after a budget last named the credit, or until the
+-- credit expires. Its fields are:
+--
+--   spent                  in all
+--   recent, last           the draws of the quota's window, and the time of its last call past it
+--   window_ends            when they become `earlier`
+--   earlier, earlier_last  the draws that only calls up to that time can get back
+--   overage                the quota's, at the last draw
 
 local RECORD = '<HI6ddI6I6dI6d'
 local SIZE = 58
@@ -28,53 +33,64 @@ end
 
 if only_count then return count end
 
--- Also returns how many units it gave back. `same_window` is false if the quota's has turned since.
-local function amend(record, _, now, units, when, same_window)
+local function read(record)
   local _, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage =
     struct.unpack(RECORD, record)
-  local returned, in_last_window = 0, same_window ~= false
-  if window_ends <= now then in_last_window = when > 0 end
-  if units > 0 then
-    spent = spent + units
-  elseif when > 0 and when <= earlier_last then
-    returned = math.min(-units, earlier)
-    earlier = earlier - returned
-  elseif when <= last and in_last_window then
-    returned = math.min(-units, recent)
-    recent = recent - returned
+  return {
+    expiry = expiry, spent = spent, recent = recent, last = last, window_ends = window_ends,
+    earlier = earlier, earlier_last = earlier_last, overage = overage,
+  }
+end
+
+local function pack(c)
+  return struct.pack(
+    RECORD, SIZE, c.expiry, c.spent, c.recent, c.last, c.window_ends, c.earlier, c.earlier_last,
+    c.overage)
+end
+
+local function amend(record, _, _, units)
+  local c = read(record)
+  c.spent = math.max(c.spent + units, 0)
+  c.recent = math.min(c.recent + math.max(units, 0), c.spent)
+  c.earlier = math.min(c.earlier, c.spent)
+  return pack(c)
+end
+
+-- Also returns how many units it gave back. `same_window` is false if the quota's has turned since.
+-- If the quota is `of_nothing`, credits pay first for every call, however long ago that was.
+local function give_back(record, now, units, when, same_window, of_nothing)
+  local c, returned, in_last_window = read(record), 0, same_window
+  if when > 0 and when <= c.earlier_last then
+    returned = math.min(units, of_nothing and c.spent - c.recent or c.earlier)
+    c.earlier = math.max(c.earlier - returned, 0)
+  elseif c.window_ends <= now then
+    in_last_window = when > 0
   end
-  returned = math.min(returned, spent)
-  spent = spent - returned
-  local amended = struct.pack(
-    RECORD, SIZE, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage)
-  return amended, returned
+  if when <= c.last and in_last_window then
+    local part = math.min(units - returned, c.recent)
+    c.recent, returned = c.recent - part, returned + part
+  end
+  returned = math.min(returned, c.spent)
+  c.spent = c.spent - returned
+  return pack(c), returned
 end
 
 -- What was drawn so far in this window goes back only to the calls that came before now.
 local function set_aside(record, now)
-  local _, expiry, spent, recent, last, window_ends, earlier, _, overage =
-    struct.unpack(RECORD, record)
-  if recent == 0 or now >= window_ends then return record end
-  earlier, last = earlier + recent, math.min(last, now - 1)
-  return struct.pack(RECORD, SIZE, expiry, spent, 0, last, window_ends, earlier, last, overage)
+  local c = read(record)
+  if c.recent == 0 or now >= c.window_ends then return record end
+  c.earlier, c.recent = c.earlier + c.recent, 0
+  c.last = math.min(c.last, now - 1)
+  c.earlier_last = c.last
+  return pack(c)
 end
 
 -- Adds units that were lost. Calls from before now can get back those that are `reserved`.
 local function restore(record, now, units, reserved)
-  local _, expiry, spent, recent, _, window_ends, earlier, earlier_last, overage =
-    struct.unpack(RECORD, record)
-  spent, recent, earlier = spent + units, recent + reserved, math.max(earlier, reserved)
-  return struct.pack(
-    RECORD, SIZE, expiry, spent, recent, now, window_ends, earlier, earlier_last, overage)
-end
-
-local function lower(record, units)
-  local _, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage =
-    struct.unpack(RECORD, record)
-  spent = spent - units
-  recent, earlier = math.min(recent, spent), math.min(earlier, spent)
-  return struct.pack(
-    RECORD, SIZE, expiry, spent, recent, last, window_ends, earlier, earlier_last, overage)
+  local c = read(record)
+  c.spent, c.recent, c.last = c.spent + units, c.recent + reserved, now
+  c.earlier = math.max(c.earlier, reserved)
+  return pack(c)
 end
 
 local function last_draw(record)
@@ -90,6 +106,6 @@ local function note_overage(record, overage)
 end
 
 return {
-  count = count, amend = amend, set_aside = set_aside, overage_at_draw = overage_at_draw,
-  note_overage = note_overage, restore = restore, lower = lower, last_draw = last_draw,
+  count = count, amend = amend, give_back = give_back, set_aside = set_aside, restore = restore,
+  overage_at_draw = overage_at_draw, note_overage = note_overage, last_draw = last_draw,
 }

@@ -102,6 +102,13 @@ local function first_charge(record)
   return (select(7, struct.unpack(RECORD, record)))
 end
 
+-- From now on it takes the refund of any charge of its window, and not only of those that it has.
+local function backdate(record)
+  local fields = {struct.unpack(RECORD, record)}
+  fields[7] = fields[3]
+  return struct.pack(RECORD, unpack(fields, 1, 9))
+end
+
 -- Others expire only once they are charged, but a look is enough to open a window.
 local function is_unused(record)
   return first_charge(record) == 0
@@ -109,5 +116,5 @@ end
 
 return {
   count = count, amend = amend, history = history, first_charge = first_charge,
-  is_unused = is_unused,
+  is_unused = is_unused, backdate = backdate,
 }

@@ -12,4 +12,7 @@ end
 
 if only_count then return count end
 
-return {count = count, amend = bucket.amend, history = bucket.history, redate = bucket.redate}
+return {
+  count = count, amend = bucket.amend, history = bucket.history, redate = bucket.redate,
+  backdate = bucket.backdate,
+}

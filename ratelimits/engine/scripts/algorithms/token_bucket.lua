@@ -74,6 +74,9 @@ local function redate(record, charged, emptied)
   return struct.pack(RECORD, unpack(fields, 1, 8))
 end
 
+-- From now on it takes the refund of any charge, though it has been empty.
+local function backdate(record) return redate(record, nil, 0) end
+
 local function history(record, period)
   local _, expiry, level, part, last, amount, charged, emptied = struct.unpack(RECORD, record)
   local left_at = last - math.floor(part / math.max(amount, 1))  -- when it had no part drained
@@ -81,4 +84,4 @@ local function history(record, period)
   return {level > 0 and left or nil}, expiry, emptied
 end
 
-return {count = count, amend = amend, history = history, redate = redate}
+return {count = count, amend = amend, history = history, redate = redate, backdate = backdate}

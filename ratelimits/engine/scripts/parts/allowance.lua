@@ -6,6 +6,8 @@
 local read_counter, read_call = use('arguments')
 local credit = algorithm(CREDIT)
 
+local LONG_AGO = 1
+
 local function read_credits(quota, stored, at, now)
   local credits = {}
   for i = 1, quota.extras - 1 do
@@ -55,11 +57,12 @@ local function draw(credits, units, now, quota_reset, overage)
   return drawn
 end
 
-local function give_back(credits, units, now, since, same_window)
+local function give_back(credits, units, now, since, same_window, of_nothing)
   local returned = 0
   for i = #credits, 1, -1 do
     local one, part = credits[i], 0
-    one.record, part = credit.amend(one.record, one, now, returned - units, since, same_window)
+    one.record, part =
+      credit.give_back(one.record, now, units - returned, since, same_window, of_nothing)
     one.moved, one.left, returned = -part, one.left + (one.reset > 0 and part or 0), returned + part
   end
   return returned
@@ -96,10 +99,18 @@ return function(count)
         local rest = -units - (same_window and math.min(-units, latest) or 0)
         -- An earlier refund may have had this charge's credits, and left its own units instead.
         refunds_newest = slides and same_window and drawn_since(credits, now - period)
-        paid = -give_back(credits, rest, now, call.since, same_window)
+        paid = -give_back(credits, rest, now, call.since, same_window, quota.capacity == 0)
+        -- For the same reason its units may be among the draws that were set aside.
+        local missing = paid - units - before
+        local in_window = quota.kind == FIXED_WINDOW and call.since >= now + reset - period
+        if missing > 0 and paid < 0 and in_window then
+          paid = paid - give_back(credits, missing, now, LONG_AGO, false)
+        end
       elseif call.mode < RESTORE and units > 0 then
-        for _, one in ipairs(free > 0 and quota.kind == FIXED_WINDOW and credits or {}) do
-          one.record = credit.set_aside(one.record, now)  -- the amount has been raised since
+        -- The amount has been raised since they last paid, or the bucket has drained.
+        local has_room = free > 0 and not slides and (quota.kind == FIXED_WINDOW or before == 0)
+        for _, one in ipairs(has_room and credits or {}) do
+          one.record = credit.set_aside(one.record, now)
         end
         if units > free then
           local window = quota.kind == FIXED_WINDOW and math.max(reset, 1) or period
@@ -109,6 +120,11 @@ return function(count)
       local _
       after, _, reset, record, expiry, _, more = charge(units - paid, refunds_newest)
       after = after + units - paid
+      -- Credits alone have paid so far, and this overage is what their calls get back first.
+      local is_first = quota.capacity + before == 0 and after > 0
+      if is_first and not slides and drawn_since(credits, now - period) then
+        record = algorithm(quota.kind).backdate(record)
+      end
     end
 
     more = more or {}

@@ -8,17 +8,13 @@ local function drains(counter)
   return counter.kind == TOKEN_BUCKET or counter.kind == LEAKY_BUCKET
 end
 
-local function used_in(operations, record, counter, now)
-  local amount, period = counter.amount, counter.period
-  return (operations.count(record, 1, now, 0, FOREVER, -1, amount, period, counter.row))
-end
-
 local function lower(operations, record, counter, now, target)
-  local used = used_in(operations, record, counter, now)
+  local look = use('look')(counter)
+  local used = look(record, now)
   while used > target do
     local newest = operations.newest(record, counter)
     record = operations.amend(record, counter, now, target - used, newest)
-    local left = used_in(operations, record, counter, now)
+    local left = look(record, now)
     if left == used then break end
     used = left
   end
@@ -26,7 +22,7 @@ local function lower(operations, record, counter, now, target)
 end
 
 -- `moves` are the record's, if it has taken over from another (moves.lua). With `refunds_newest`,
--- what a sliding record does not have of a refund comes off its newest units.
+-- or no time, what a sliding record does not have of a refund comes off its newest units.
 local function count(
   moves, stored, at, now, units, room, max_wait, amount, period, row, _, refunds_newest)
   local call, counter = read_call(), read_counter(row)
@@ -42,7 +38,10 @@ local function count(
     record = BLANK
     if counter.set then redis.call('DEL', counter.set) end
   end
-  local raised, had = 0, refunds_newest and used_in(operations, record, counter, now)
+  refunds_newest = refunds_newest or (call.since == 0 and operations.newest)
+  local look, raised = use('look')(counter), 0
+  local is_measured = units < 0 and (refunds_newest or period >= DAY)
+  local should_be = is_measured and look(record, now) + units or FOREVER
   if call.mode == RESTORE then
     record, raised = use('restore')(record, counter, now)
   elseif call.mode == RESET then  -- as if it had taken over nothing, so that it does not later
@@ -52,12 +51,12 @@ local function count(
       use('moves').amend(operations.amend, moves, record, counter, now, units, call.since)
   end
   if refunds_newest and units < 0 then
-    record = lower(operations, record, counter, now, math.max(had + units, 0))
+    record = lower(operations, record, counter, now, math.max(should_be, 0))
   end
-  local used, _, reset, amended, expiry, _, more =
-    operations.count(record, 1, now, 0, FOREVER, -1, amount, period, row)
+  local used, _, reset, amended, expiry, _, more = look(record, now)
   more = more or {}
   more.moves, more.raised = moves, raised
+  if used > should_be then more.kept = used - should_be end
   if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end

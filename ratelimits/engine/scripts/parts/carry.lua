@@ -48,9 +48,7 @@ end
 
 -- Also returns the time until it is whole.
 local function used(record, counter, now)
-  local count = algorithm(counter.kind).count
-  local units, _, reset =
-    count(record, 1, now, 0, FOREVER, -1, counter.amount, counter.period, counter.row)
+  local units, _, reset = use('look')(counter)(record, now)
   return units, reset
 end
 

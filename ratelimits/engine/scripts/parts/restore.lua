@@ -12,13 +12,14 @@ end
 
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
-  local ends, share, _, reserved, emptied, owed, idle_since =
+  local ends, share, _, reserved, emptied, owed =
     struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)
+
+  local look = use('look')(counter)
 
   -- The units that count at that time, when they end, and any that a short window withholds.
   local function held(time)
-    local used, _, reset, _, _, _, more =
-      operations.count(record, 1, time, 0, FOREVER, -1, counter.amount, period, counter.row)
+    local used, _, reset, _, _, _, more = look(record, time)
     local withheld = more and more.withheld
     return used - (withheld or 0), reset, withheld
   end
@@ -89,7 +90,8 @@ return function(record, counter, now)
       local lacks = charge.time < first and charge.units or so_far - used
       local before, short = record, math.max(math.min(lacks, total - used), 0)
       add(short, charge.time)
-      if short > 0 and record == before then add(short, charge.time, ends) end  -- before its start
+      -- It is from before the window's start, so what that withholds would count it twice.
+      if short > 0 and record == before then add(short, charge.time, ends, share) end
       used = used + short
     end
   end
@@ -106,11 +108,7 @@ return function(record, counter, now)
   elseif counter.kind == CREDIT then
     local short = -used
     for _, charge in ipairs(charges) do short = short + charge.units end
-    if short > 0 and idle_since == 0 then
-      record = operations.restore(record, now, short, reserved)
-    elseif short < 0 and operations.last_draw(record) < idle_since then
-      record = operations.lower(record, -short)
-    end
+    if short > 0 then record = operations.restore(record, now, short, reserved) end
   end
   return record, held(now) - used
 end

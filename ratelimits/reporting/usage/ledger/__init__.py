@@ -4,46 +4,21 @@ It holds only final figures, and never more than was served. So a counter in Red
 has lost something, and raising it is right however often it is done.
 """
 
-import functools
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from typing import Any, Self
-from zoneinfo import ZoneInfo
-
-from django.db import connections
+from typing import Self
 
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import Restore
-from ratelimits.engine.rates import BUCKETS, DAY, Algorithm
+from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.models import Quota
-from ratelimits.models.history import digest, moment
-from ratelimits.reporting.usage.upserts import upsert
+from ratelimits.reporting.usage.ledger import slices
+from ratelimits.reporting.usage.ledger.buckets import Bucket
+from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
 
-_SLICES = 60  # in a period
 _NEVER = 2**37  # a Unix time that every database can hold
-_MAX_USED = 2**62
-_COLUMNS = (
-    *("subject", "name", "plan", "limit", "limit_id", "amount", "counter"),
-    *("used", "spent", "owed", "repair", "reset_token"),
-)
-
-
-def place(counter: Counter, subject: str) -> int:
-    """Quota.digest. Like the counter in Redis, it outlasts a change of amount or of plan."""
-    return digest(subject, counter.group, counter.id)
-
-
-def credit_places(row: Quota) -> list[int]:
-    """The digests of the credits that pay once this quota is spent."""
-    return [place(credit, row.subject) for credit in counter_of(row.counter).credit_counters]
-
-
-@functools.lru_cache(maxsize=4096)
-def counter_of(dumped: str) -> Counter:
-    return Counter.load(json.loads(dumped))
 
 
 @dataclass
@@ -122,7 +97,7 @@ class Ledger:
     def counting(self, now: float) -> list[list[int]]:
         """The entries that count at this time. A bucket has one, less what has drained."""
         if self.is_bucket:
-            level = math.ceil(self._level(self.entries, now))
+            level = math.ceil(self._bucket.level(self.entries, now))
             return [[int(now), level]] if level else []
         if self.is_fixed:
             return self.entries if now < self.ends else []
@@ -144,12 +119,11 @@ class Ledger:
             return Restore(self.entries, self.ends, self.share)
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
-            return Restore([(last, self._level(self.entries, last))], emptied=self._last_empty())
+            return Restore(
+                [(last, self._bucket.level(self.entries, last))],
+                emptied=self._bucket.last_empty(self.entries),
+            )
         return Restore(self.entries)
-
-    def _last_empty(self) -> int:
-        before = ((at, self._level(self.entries[:n], at)) for n, (at, _) in enumerate(self.entries))
-        return max(at for at, level in before if not level)
 
     def withheld_of(self, amount: int) -> int:
         return math.ceil(amount * self.share)
@@ -177,12 +151,15 @@ class Ledger:
         """
         later, overtaken = self.counter, self.begins <= at < self.latest
         self.latest = max(self.latest, at)
-        if overtaken and (self.is_bucket or later.rate.algorithm is not counter.rate.algorithm):
-            return replace(counter, rate=later.rate)
-        if not (overtaken and self.is_fixed):
+        if not overtaken:
             return counter
         credits = {credit.id: credit for credit in (*counter.credits, *later.credits)}
-        rate = max(counter.rate, later.rate, key=lambda rate: rate.amount)
+        if self.is_bucket or later.rate.algorithm is not counter.rate.algorithm:
+            rate = later.rate
+        elif self.is_fixed:
+            rate = max(counter.rate, later.rate, key=lambda rate: rate.amount)
+        else:
+            rate = counter.rate
         return replace(counter, rate=rate, credits=tuple(credits.values()))
 
     def cut_short(self, at: int) -> None:
@@ -211,9 +188,9 @@ class Ledger:
             earlier = [*self.set_aside, *self.entries]
             self.entries, self.set_aside, self.ends = [], [], 0
         elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
-            level = self._level(self.entries, at)
+            level = self._bucket.level(self.entries, at)
             self.counter = counter
-            self.entries = self._at_level(level, at)
+            self.entries = self._bucket.at_level(level, at)
         self.counter = counter
         if self.is_fixed:
             self._add_to_window(at, units)
@@ -243,9 +220,9 @@ class Ledger:
         taken = [entry for entry in source.entries if entry[0] >= self.begins]
         if taken and source.is_bucket and self.drains > source.drains:
             last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
-            taken = self._at_level(source._level(taken, last), last)
+            taken = self._bucket.at_level(source._bucket.level(taken, last), last)
         # Of a longer one only the newest units, so that this one never starts in debt.
-        room = self.counter.rate.capacity if source._period > self._period else _MAX_USED
+        room = self.counter.rate.capacity if source._period > self._period else MAX_USED
         excess = sum(units for _, units in taken) - room
         for first, units in taken:
             heir.add(self.counter, first, max(units - max(excess, 0), 0))
@@ -264,60 +241,31 @@ class Ledger:
         if self.exact and units >= 0:
             self.entries = sorted([*self.entries, [at, units]])
         else:
-            self.entries = self._by_day([*self.entries, [at, units]])
-
-    def _by_day(self, entries: Iterable[list[int]]) -> list[list[int]]:
-        """The last two days of use stay apart from the rest, for a daily quota to take over."""
-        days: dict[date, list[int]] = {}
-        for at, units in sorted(entries):
-            days.setdefault(self._day(at), [at, 0])[1] += units
-        kept = list(days.values())
-        while len(kept) > 3 or (len(kept) > 1 and min(units for _, units in kept) < 0):
-            kept[0][1] += kept.pop(1)[1]
-        return [[at, max(units, 0)] for at, units in kept]
-
-    def _day(self, at: int) -> date:
-        return datetime.fromtimestamp(at // 1000, ZoneInfo(self.counter.calendar.time_zone)).date()
+            self.entries = slices.by_day([*self.entries, [at, units]], self.counter.calendar)
 
     def _add_to_slice(self, at: int, units: int) -> None:
-        """Midnight ends a slice too, for a daily quota to take over."""
-        width = 1 if self.exact else self._period // _SLICES
-        for entry in self.entries:
-            if entry[0] // width == at // width and self._day(entry[0]) == self._day(at):
-                entry[:] = min(entry[0], at) if entry[1] else at, max(entry[1] + units, 0)
-                break
-        else:
-            self.entries = sorted([*self.entries, [at, max(units, 0)]])
-        latest = max(self.entries[-1][0], at)
-        old = [entry for entry in self.entries if entry[0] + self._period <= latest]
-        self.entries, self.ends = self.entries[len(old) :], latest + self._period
+        width = 1 if self.exact else self._period // slices.IN_A_PERIOD
+        every = slices.with_charge(self.entries, at, units, width, self.counter.calendar)
+        latest = max(every[-1][0], at)
+        old = [entry for entry in every if entry[0] + self._period <= latest]
+        self.entries, self.ends = every[len(old) :], latest + self._period
         if self.is_bucket:
-            amount = self.counter.rate.amount or 1  # an override can cut it to nothing
             if old:
-                self.entries[:0] = self._at_level(self._level(old, old[-1][0]), old[-1][0])
-            drains_in = self._level(self.entries, latest) * self._period / amount
-            self.ends = latest + min(math.ceil(drains_in), 2**42)
-
-    def _at_level(self, level: float, at: int) -> list[list[int]]:
-        """Entries that leave a bucket at this level: whole units, spent a little earlier."""
-        early = math.ceil(-level % 1 * self._period / (self.counter.rate.amount or 1))
-        return [[at - early, math.ceil(level)]] if level else []
+                self.entries[:0] = self._bucket.as_one(old, old[-1][0])
+            self.ends = latest + self._bucket.lasts(self.entries, latest)
 
     @property
     def _period(self) -> int:
         return self.counter.rate.period * 1000
 
     @property
+    def _bucket(self) -> Bucket:
+        return Bucket(self.counter.rate.amount, self._period)
+
+    @property
     def drains(self) -> float:
         """Units in each millisecond."""
         return self.counter.rate.amount / self._period if self.is_bucket else 0
-
-    def _level(self, entries: Iterable[Sequence[float]], now: float) -> float:
-        level, last = 0.0, 0.0
-        for at, units in (*entries, (now, 0)):
-            drained = max(at - last, 0) * self.counter.rate.amount / self._period
-            level, last = max(level - drained, 0) + units, at
-        return level
 
 
 def window_at(counter: Counter, at: int) -> tuple[int, int]:
@@ -327,27 +275,3 @@ def window_at(counter: Counter, at: int) -> tuple[int, int]:
     start = second - second % rate.period
     edges = counter.calendar.edges(rate, second) or (start, start + rate.period)
     return edges[0] * 1000, edges[1] * 1000
-
-
-def new_row(counter: str, subject: str) -> Quota:
-    where = place(counter_of(counter), subject)
-    return Quota(
-        digest=where,
-        subject=subject,
-        counter=counter,
-        ends_at=moment(DAY),
-        spent="",
-        owed=0,
-        repair=0,
-    )
-
-
-def write(using: str, rows: Iterable[Quota]) -> None:
-    adapt, values = connections[using].ops.adapt_datetimefield_value, list[Sequence[Any]]()
-    for row in rows:
-        counter = counter_of(row.counter)
-        row.limit_id, row.amount = counter.limit_id or 0, counter.rate.capacity
-        row.used, row.owed = min(row.used, _MAX_USED), min(row.owed, _MAX_USED)
-        row.repair = int(row.repair)
-        values.append((row.digest, adapt(row.ends_at), *(getattr(row, name) for name in _COLUMNS)))
-    upsert(using, Quota, values, unique=["digest"], replace=("ends_at", *_COLUMNS))

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Collection, Iterable
+from copy import copy
 from typing import NamedTuple
 
 from django.db.models import QuerySet
 
 from ratelimits.engine import clock
+from ratelimits.engine.counters import Counter
 from ratelimits.models import Hold
 from ratelimits.models.history import digest
 from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import counter_of, place, posting
+from ratelimits.reporting.usage.ledger import posting
+from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, place
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
 _COLUMNS = ("subject", "quota", "at", "units", "placed")
@@ -37,10 +40,10 @@ def as_charges(holds: Iterable[Hold]) -> list[Spent]:
     return charges
 
 
-def preview(using: str, holds: Collection[Hold]) -> dict[str, posting.Books]:
-    """The books of their subjects, as if these were charges."""
-    stored = posting.rows_of(using, {hold.subject for hold in holds})
-    return posting.preview(using, stored, as_charges(holds))
+def preview(using: str, stored: BySubject, holds: Iterable[Hold]) -> dict[str, posting.Books]:
+    """The books of the subjects in `stored`, as if their holds were charges."""
+    copies = {subject: [copy(row) for row in rows] for subject, rows in stored.items()}
+    return posting.preview(using, copies, as_charges(h for h in holds if h.subject in stored))
 
 
 def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
@@ -72,9 +75,18 @@ def post(using: str, changes: Collection[Spent]) -> list[End]:
     return ends
 
 
-def note_placed(holds: QuerySet[Hold], redis_time: int = 0) -> int:
+def note_placed(holds: Iterable[Hold], redis_time: int = 0) -> int:
     """Returns how many. Redis's clock may be ahead."""
-    return holds.update(placed=max(int(clock.now() * 1000), redis_time))
+    ids, now = [hold.pk for hold in holds], max(int(clock.now() * 1000), redis_time)
+    return sum(Hold.objects.filter(pk__in=some).update(placed=now) for some in chunks(ids))
+
+
+def quota_of(hold: Hold) -> Counter:
+    return counter_of(json.loads(hold.quota)[0])
+
+
+def place_of(hold: Hold) -> int:
+    return place(quota_of(hold), hold.subject)
 
 
 def _digest(change: Spent) -> int:

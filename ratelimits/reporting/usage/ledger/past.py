@@ -7,7 +7,8 @@ from django.db.models import F, QuerySet
 
 from ratelimits.engine.counters import Counter
 from ratelimits.models import PastTerms, PastWindow
-from ratelimits.reporting.usage.ledger import Ledger, Window, place, window_at
+from ratelimits.reporting.usage.ledger import Ledger, Window, window_at
+from ratelimits.reporting.usage.ledger.rows import place
 from ratelimits.reporting.usage.upserts import upsert
 from ratelimits.subjects import Kind
 

@@ -14,9 +14,10 @@ from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.reporting.usage.batches import Spent, kin
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, new_row, write
+from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
+from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, new_row, rows_of, write
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -40,23 +41,13 @@ def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
     past.write()
 
 
-def preview(
-    using: str, stored: Mapping[str, list[Quota]], spent: Iterable[Spent]
-) -> dict[str, "Books"]:
+def preview(using: str, stored: BySubject, spent: Iterable[Spent]) -> dict[str, "Books"]:
     """These subjects' books as they would be with more charges. Nothing is written."""
     charges, excesses, past = _by_subject(spent, stored), Excesses(), PastWindows(using)
     found = {who: Books(who, rows, excesses, past, exact=True) for who, rows in stored.items()}
     for subject, own in charges.items():
         for each, units in own:
             found[subject].post(each, units)
-    return found
-
-
-def rows_of(using: str, subjects: Collection[str]) -> dict[str, list[Quota]]:
-    found: dict[str, list[Quota]] = {subject: [] for subject in subjects}
-    for some in chunks(list(found)):
-        for row in Quota.objects.using(using).filter(subject__in=some).exclude(digest=None):
-            found[row.subject].append(row)
     return found
 
 

@@ -16,14 +16,24 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.models import Checkpoint, Quota
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, credit_places, place, posting
+from ratelimits.reporting.usage.ledger import Ledger
+from ratelimits.reporting.usage.ledger.rows import counter_of, credit_places, place
 from ratelimits.reporting.usage.meters import CLOSES_AFTER
-from ratelimits.reporting.usage.upserts import chunks, upsert
+from ratelimits.reporting.usage.upserts import upsert
 
 LASTS = CLOSES_AFTER * 1000  # milliseconds: as long as a call may take to be tallied
-_ARRIVE_WITHIN = 2000  # all but slow calls
+ARRIVE_WITHIN = 2000  # all but slow calls
 _HURRIED = 20_000  # after a restore; later, the periodic run finishes it
-_COLUMNS = ("counter", "restored_at", "matched_ledger", "read_at", "lead", "in_doubt")
+_COLUMNS = (
+    "counter",
+    "begun_at",
+    "restored_at",
+    "matched_ledger",
+    "read_at",
+    "lead",
+    "in_doubt",
+    "covered_at",
+)
 
 
 class Repaired(NamedTuple):
@@ -32,7 +42,8 @@ class Repaired(NamedTuple):
     row: Quota
     at: int  # by Redis's clock
     used: int  # in Redis, afterwards
-    was_short: bool  # or may have been
+    was_restored: bool  # it was raised or rebuilt
+    was_owed: bool
     matched_ledger: bool  # as in Checkpoint
 
 
@@ -44,7 +55,12 @@ def are_settling() -> bool:
     """Whether late units are still due for a recent restore."""
     now, points = clock.now() * 1000, current(router.db_for_write(Checkpoint))
     recent = points.filter(restored_at__gt=now - _HURRIED)
-    return recent.filter(read_at__gt=now - 1.5 * _ARRIVE_WITHIN).exists()
+    return recent.filter(read_at__gt=settled_by()).exists()
+
+
+def settled_by() -> float:
+    """A lead that was read before this has had all its late units, but for slow calls."""
+    return clock.now() * 1000 - 1.5 * ARRIVE_WITHIN
 
 
 def prune() -> None:
@@ -52,43 +68,35 @@ def prune() -> None:
 
 
 def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
-    """Of those that need one. Call it under the repair's own Run.lock. Raises Unavailable."""
-    quotas = [each for each in repairs if not counter_of(each.row.counter).credit]
-    _drop_behind_credits(using, [each.row for each in repairs if each.was_short])
-    known = current(using).in_bulk([each.row.digest for each in quotas], field_name="digest")
-    short = {each.row.digest for each in repairs if each.was_short}
-    due: list[tuple[Repaired, Checkpoint]] = []
-    for repaired in quotas:
-        row, at, _, was_short, matched = repaired
-        last = known.get(row.digest)
-        is_first = not last or last.restored_at < lost_at
-        if (
-            was_short
-            or short.intersection(credit_places(row))
-            or (is_first and _may_hide_loss(row, lost_at, at))
-        ):
-            digest = place(counter_of(row.counter), row.subject)
-            due.append(
-                (repaired, Checkpoint(digest=digest, restored_at=at, matched_ledger=matched))
-            )
-        elif last and last.in_doubt and at - last.read_at >= _ARRIVE_WITHIN:
-            due.append((repaired, last))
-    with_credits = {each.row.subject for each, _ in due if credit_places(each.row)}
-    stored = {r.digest: r for rows in posting.rows_of(using, with_credits).values() for r in rows}
-    for repaired, point in due:
-        credits = [stored[digest] for digest in credit_places(repaired.row) if digest in stored]
-        point.counter, point.in_doubt = repaired.row.counter, False
-        point.read_at, point.lead = _read_lead(repaired, credits)
-    write(using, [point for _, point in due])
+    """Of the quotas that need one. Call it under the repair's own Run.lock. Raises Unavailable."""
+    by_place = {each.row.digest: each for each in repairs}
+    known, points = current(using).in_bulk(list(by_place), field_name="digest"), []
+    for quota in (each for each in repairs if not counter_of(each.row.counter).credit):
+        credits = [by_place[digest] for digest in credit_places(quota.row) if digest in by_place]
+        if point := _due(quota, credits, known.get(quota.row.digest), lost_at):
+            point.counter, point.in_doubt = quota.row.counter, False
+            point.read_at, point.lead = _read_lead(quota, [each.row for each in credits])
+            points.append(point)
+    write(using, points)
 
 
-def _drop_behind_credits(using: str, raised: Iterable[Quota]) -> None:
-    """A credit may be raised apart from its quota, whose lead is then out of date."""
-    credits = {row.digest: row.subject for row in raised if counter_of(row.counter).credit}
-    stored = posting.rows_of(using, set(credits.values())).values()
-    stale = (row for rows in stored for row in rows if credits.keys() & credit_places(row))
-    for some in chunks([place(counter_of(row.counter), row.subject) for row in stale]):
-        Checkpoint.objects.using(using).filter(digest__in=some).delete()
+def _due(
+    quota: Repaired, credits: Collection[Repaired], last: Checkpoint | None, lost_at: float
+) -> Checkpoint | None:
+    """A new one after a restore, or the last one if its lead is to be read again."""
+    row, parts = quota.row, (quota, *credits)
+    is_first = not last or last.restored_at < lost_at
+    is_restored = any(part.was_restored for part in parts)
+    if is_restored or (is_first and (quota.was_owed or _may_hide_loss(row, lost_at, quota.at))):
+        return Checkpoint(
+            digest=place(counter_of(row.counter), row.subject),
+            begun_at=quota.at,
+            restored_at=max(part.at for part in parts),
+            matched_ledger=is_restored and all(part.matched_ledger for part in parts),
+            covered_at=last.covered_at if last else 0,
+        )
+    is_stale = last and last.in_doubt and quota.at - last.read_at >= ARRIVE_WITHIN
+    return last if quota.was_owed or is_stale else None
 
 
 def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:

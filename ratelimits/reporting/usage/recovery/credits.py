@@ -2,56 +2,151 @@
 
 Redis draws on them for estimates, and a ledger for final figures, so the two can split the same
 use differently between a quota and its credits. The statement goes by the ledger.
+
+Units that one count lacks and another has too many of are moved at once, which changes no total.
+Any further surplus of a credit may belong to calls that are under way. It is given back only when
+the slowest of those would have been tallied.
 """
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
-from ratelimits.engine.protocol import PEEK, Restore
+from ratelimits.engine.counters import COST
+from ratelimits.engine.decision import Reading
+from ratelimits.engine.protocol import CHARGE, PEEK
 from ratelimits.engine.store import store
-from ratelimits.models import Quota
+from ratelimits.models import Hold, Quota
 from ratelimits.reporting.usage import meters
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, credit_places, posting
-from ratelimits.reporting.usage.recovery.checkpoints import Repaired
+from ratelimits.reporting.usage.batches import Spent
+from ratelimits.reporting.usage.ledger import Ledger, holds
+from ratelimits.reporting.usage.ledger.posting import Books
+from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, write
+from ratelimits.reporting.usage.recovery import owed
+
+_ANY_TIME = 1  # a charge with a time amends a credit, and is no draw
 
 
-def realign(using: str, repairs: Collection[Repaired], reserved: Mapping[str, int]) -> None:
-    """Take off what Redis has put in the wrong place, or mark its row for the next repair.
+@dataclass
+class _Count:
+    """One quota or credit."""
 
-    `reserved` has the units of each subject's open estimates.
-    """
-    raised = {each.row.digest for each in repairs if each.was_short}
-    too_high: list[tuple[Quota, int]] = []
-    for row, at, used, *_ in repairs:
-        counter, had_refund = counter_of(row.counter), row.reset_token is not None
-        if had_refund and (counter.credit or counter.credits):
-            most = Ledger.of(row).used(at) + reserved.get(row.subject, 0)
-            if used > most and counter.credit:
-                row.repair = Quota.Repair.RAISE  # until it can be lowered
-                too_high.append((row, most))
-            elif used > most and raised.intersection(credit_places(row)):
-                row.repair = Quota.Repair.REBUILD  # it may hold what its credit has just been given
-    if too_high:
-        with contextlib.suppress(Unavailable):
-            _lower(using, too_high, reserved)
+    row: Quota
+    ledger: Ledger  # with the holds
+    in_redis: Reading
+    lead: int  # how many more units Redis has
+    held: int  # of the ledger's. They stay where Redis has them, for their refunds to find.
 
+    @property
+    def lead_within_amount(self) -> int:
+        used, amount = self.in_redis.used, self.in_redis.counter.rate.capacity
+        return min(used, amount) - min(used - self.lead, amount)
 
-def _lower(using: str, credits: Collection[tuple[Quota, int]], reserved: Mapping[str, int]) -> None:
-    """Only those whose every draw has been tallied, however slow the call."""
-    stored = posting.rows_of(using, {row.subject for row, _ in credits})
-    idle_since = max(meters.complete_until().timestamp() * 1000, 1)
-    for row, most in credits:
-        who = row.subject
-        quotas = (q for q in stored[who] if row.digest in credit_places(q))
-        if not any(_is_ahead(quota, reserved.get(who, 0)) for quota in quotas):
-            lowered = Restore([(0, most)], lower_if_idle_since=idle_since)
-            store().restore(Budget.apart(counter_of(row.counter)), who, lowered)
+    def add(self, units: int) -> None:
+        """In Redis. Below zero, it takes off the newest."""
+        alone, subject = replace(self.ledger.in_redis, credits=()).apart(), self.row.subject
+        if alone.credit or units < 0:
+            since = _ANY_TIME if alone.credit else 0
+            store().amend(Budget.alone(alone), subject, CHARGE, units, 1, since)
+        else:
+            owed.charge_newest(replace(self.ledger, counter=alone), subject, units)
+        self.in_redis = self.in_redis._replace(used=self.in_redis.used + units)
+        self.lead += units
 
 
-def _is_ahead(quota: Quota, reserved: int) -> bool:
-    """Whether Redis has use that the ledger lacks, and so was right to draw on credits sooner."""
-    ledger = Ledger.of(quota)
-    seen = store().amend(Budget.apart(ledger.in_redis), quota.subject, PEEK)
-    return seen.readings[0].used > ledger.used(seen.at) + reserved
+def realign(using: str, stored: BySubject, held: Collection[Hold]) -> None:
+    """For each meter that has a marked credit. Call it under Run.lock, before their repair."""
+    to_compare = {subject: rows for subject, rows in stored.items() if _marked_credits(rows)}
+    tallied_until = meters.complete_until().timestamp() * 1000 if to_compare else 0
+    for subject, books in holds.preview(using, to_compare, held).items():
+        for meter, marked in _marked_credits(stored[subject]).items():
+            with contextlib.suppress(Unavailable):
+                _realign(_billed(stored[subject], meter), marked, books, tallied_until)
+
+
+def _realign(
+    billed: Sequence[Quota], marked: Sequence[Quota], books: Books, tallied_until: float
+) -> None:
+    now, counts = _read([*billed, *marked], books)
+    quotas, credits = counts[: len(billed)], []
+    for credit in counts[len(billed) :]:
+        if credit.in_redis.reset_after:
+            credits.append(credit)
+        else:  # it has expired, and Redis may have dropped it
+            credit.row.surplus = 0
+    _move(quotas, credits)
+    _move(credits, [*credits, *quotas])
+    held_elsewhere = sum(max(-each.lead, 0) for each in (*quotas, *credits))
+    for credit in credits:
+        _settle_surplus(credit, credit.lead - held_elsewhere, quotas, now, tallied_until)
+
+
+def _marked_credits(rows: Iterable[Quota]) -> dict[str, list[Quota]]:
+    """By meter."""
+    found = defaultdict(list)
+    for row in rows:
+        if row.repair and (counter := counter_of(row.counter)).credit:
+            found[counter.meter].append(row)
+    return found
+
+
+def _billed(rows: Iterable[Quota], meter: str) -> list[Quota]:
+    """The quotas that this meter's credits stand behind: for each label, the last one charged."""
+    own = (row for row in rows if (c := counter_of(row.counter)).billed and c.meter == meter)
+    by_age = sorted(own, key=lambda row: Ledger.of(row).latest)
+    return list({counter_of(row.counter).label: row for row in by_age}.values())
+
+
+def _read(rows: Sequence[Quota], books: Books) -> tuple[int, list[_Count]]:
+    """Redis's time, and their counts at that one instant."""
+    ledgers = [books.ledger(counter_of(row.counter)) for row in rows]
+    alone = (replace(ledger.in_redis, per=0, meter=COST, credits=()).apart() for ledger in ledgers)
+    seen, counts = store().amend(Budget(alone), rows[0].subject, PEEK), []
+    for row, ledger, reading in zip(rows, ledgers, seen.readings, strict=True):
+        final, with_holds = Ledger.of(row).used(seen.at), ledger.used(seen.at)
+        counts.append(_Count(row, ledger, reading, reading.used - with_holds, with_holds - final))
+    return int(seen.at), counts
+
+
+def _move(sources: Iterable[_Count], targets: Collection[_Count]) -> None:
+    for source in sources:
+        for target in targets:
+            if (units := min(source.lead, -target.lead - target.held)) > 0:
+                source.add(-units)
+                target.add(units)
+
+
+def _settle_surplus(
+    credit: _Count, lead: int, quotas: Iterable[_Count], now: int, tallied_until: float
+) -> None:
+    """Give back the one that was noted, if it is old enough. With none waiting, note the lead."""
+    row = credit.row
+    row.surplus = min(row.surplus, lead)
+    if row.surplus > 0 and row.surplus_at < tallied_until:
+        # A quota with use that its ledger lacks was right to draw on credits that much sooner.
+        sooner = max([0, *(quota.lead_within_amount for quota in quotas)])
+        if row.surplus > sooner:
+            credit.add(sooner - row.surplus)
+            lead -= row.surplus - sooner
+        row.surplus = 0
+    if row.surplus <= 0:
+        row.surplus, row.surplus_at = max(lead, 0), now
+
+
+def claim_surplus(using: str, spent: Collection[Spent]) -> None:
+    """Take off each surplus the units from before it was noted. Call it under Run.lock."""
+    rows = list(Quota.objects.using(using).filter(repair__gt=Quota.Repair.NONE, surplus__gt=0))
+    waiting = defaultdict(list)
+    for row in rows:
+        waiting[row.subject, counter_of(row.counter).meter].append(row)
+    for each in spent if rows else ():
+        meter = counter_of(each.counter).meter
+        for subject, units in zip(each.subjects, each.units, strict=False):
+            for row in waiting.get((subject, meter), ()):
+                if each.first <= row.surplus_at:
+                    # An estimate's end takes back what it covered, which comes as a charge too.
+                    row.surplus -= units + each.unused
+    write(using, rows)

@@ -104,16 +104,20 @@ class Keeper:
                 if collection.collect_if_due(_TICK) and not self._was_down:
                     carrying.carry_across_plans()  # Redis missed any change made in an outage
                     carrying.carry_across_algorithms()
-                if checkpoints.are_settling():
-                    self._collect_until = max(self._collect_until, now + _HURRY_FOR)
-            elif saved:
-                collection.collect_if_due(COLLECT_AFTER)
+                self.follow_restores()
+            elif saved and collection.collect_if_due(COLLECT_AFTER):
+                self.follow_restores()
             self._lost = self._lost and now < self._collect_until
             self._store.refusals.all_stand = False
         except Error as error:
             self._unchecked = now < self._collect_until  # that is still owed
             self._store.refusals.all_stand = self._lost
             notices().log(logging.WARNING, "SQL failed, so history waits. %s", type(error).__name__)
+
+    def follow_restores(self) -> None:
+        """Go on collecting while a restored quota waits for late units. Raises what SQL does."""
+        if checkpoints.are_settling():
+            self._collect_until = max(self._collect_until, monotonic() + _HURRY_FOR)
 
     def _look(self) -> None:
         failures = self._store.server.failures if self._store.server else 0

@@ -6,38 +6,38 @@ makes up for it.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ratelimits.models import Checkpoint, Quota, Refund
+from ratelimits.engine import clock
+from ratelimits.models import Checkpoint, Hold, Quota, Refund
 from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, place, posting
+from ratelimits.reporting.usage.ledger import Ledger, holds, posting, slices
 from ratelimits.reporting.usage.ledger.holds import End
+from ratelimits.reporting.usage.ledger.rows import counter_of, place
 from ratelimits.reporting.usage.recovery import checkpoints
 from ratelimits.reporting.usage.upserts import chunks
 
 
-def post(using: str, spent: Iterable[Spent], ends: Sequence[End]) -> list[End]:
-    """Call it under Run.lock, once the ledgers have these.
+def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]:
+    """Call it under Run.lock, once the ledgers and the holds have these.
 
     Returns the ends, with `missed` set on just those that still need a rebuild.
     """
     if not checkpoints.current(using).exists():
         return list(ends)
-    charges = [
-        (_place(each, subject), each, times)
-        for each in spent
-        if each.times and not posting.is_owed(each)
-        for subject, times in zip(each.subjects, each.times, strict=True)
-    ]
+    leads = _leads(using, {_place(each, subject) for each in spent for subject in each.subjects})
+    for each in (each for each in spent if each.times and not posting.is_owed(each)):
+        for subject, times in zip(each.subjects, each.times, strict=True):
+            if lead := leads.get(_place(each, subject)):
+                for offset, units in zip(times[::2], times[1::2], strict=True):
+                    lead.count(each.counter, each.first + offset, units)
     ended = [(_place(end.spent, end.spent.subjects[0]), end) for end in ends]
-    leads = _leads(using, {row[0] for row in charges} | {row[0] for row in ended})
-    for digest, each, times in charges:
-        if lead := leads.get(digest):
-            for offset, units in zip(times[::2], times[1::2], strict=True):
-                lead.count(each.counter, each.first + offset, units)
     judged = [leads[digest].settle(end) if digest in leads else end for digest, end in ended]
-    for lead in leads.values():
-        lead.pass_on_debt()
+    held = _holds(using, {lead.subject for lead in leads.values()})
+    for digest, lead in leads.items():
+        lead.put_back(held[digest])
+        lead.pass_on_debt(held[digest])
     checkpoints.write(using, [lead.point for lead in leads.values()])
     return judged
 
@@ -55,31 +55,52 @@ def _leads(using: str, digests: Collection[int]) -> dict[int, "_Lead"]:
     return leads
 
 
+def _holds(using: str, subjects: Collection[str]) -> dict[int, list[Hold]]:
+    """By their quotas' digests."""
+    found = defaultdict(list)
+    for some in chunks(list(subjects)):
+        for hold in holds.of(using, some):
+            found[holds.place_of(hold)].append(hold)
+    return found
+
+
 class _Lead:
     """One checkpoint, while late units come off it."""
 
     def __init__(self, point: Checkpoint, row: Quota) -> None:
-        self.point, self._row = point, row
-        ledger = Ledger.of(row)
-        in_later_window = ledger.is_fixed and point.read_at >= ledger.ends
-        begins = ledger.ends if in_later_window else ledger.begins
-        self._counts_from = max(begins, point.read_at - checkpoints.LASTS)
-        self._drains = ledger.drains
+        self.point, self._row, self.subject = point, row, row.subject
+        self._then, ledger = Ledger(counter_of(point.counter)), Ledger.of(row)  # its terms, and now
+        if ledger.is_fixed:
+            self._counts_from = ledger.ends if point.read_at >= ledger.ends else ledger.begins
+        else:  # the oldest slice may have been freed already
+            period = ledger.counter.rate.period * 1000
+            oldest = point.read_at - period + period // slices.IN_A_PERIOD
+            self._counts_from = max(ledger.begins, oldest)
 
     def count(self, counter: str, at: int, units: int) -> None:
         point = self.point
         if not (units and self._counts_from <= at <= point.read_at):
             return
         if at < point.read_at and counter == point.counter:
-            point.lead -= max(units - math.floor((point.read_at - at) * self._drains), 0)
+            point.lead -= self._left_of(units, at)
         else:
             point.in_doubt = True
+
+    def _left_of(self, units: int, at: int) -> int:
+        """At the checkpoint."""
+        return max(units - math.floor((self.point.read_at - at) * self._then.drains), 0)
 
     def settle(self, end: End) -> End:
         """Allow for the unused part of an estimate. What it covered has come as a charge.
 
-        That part was refunded in Redis at the time `told`. If that was before the restore, the
-        restore may have brought it back. If it was after the checkpoint, the lead includes it.
+        The checkpoint's times come in this order: `begun_at`, `restored_at` and `read_at`. Redis
+        was asked to refund that part at the time `told`.
+
+        - Before the restore: that undid the refund, if it gave Redis the estimate. So ask again.
+        - During it, or at a time whose effect is not known: rebuild.
+        - After it: ask again only for what Redis did not find.
+
+        Whatever Redis refunds after `read_at` was part of the lead, and comes off it.
         """
         point, spent = self.point, end.spent
         if not spent.told:
@@ -87,26 +108,52 @@ class _Lead:
         if not spent.unused:
             return end._replace(missed=False)
         if point.matched_ledger:
-            is_unknown = spent.told == point.restored_at
+            is_unknown = point.begun_at <= spent.told <= point.restored_at
         else:
             is_unknown = end.missed or spent.told <= point.restored_at
-        if is_unknown:
+        if is_unknown or spent.told <= point.covered_at:
             return end._replace(missed=True)
-        was_in_redis = end.placed >= point.restored_at and spent.first != point.restored_at
-        came_back = was_in_redis and spent.told < point.restored_at
-        if came_back:
-            refund = {"counter": spent.counter, "at": spent.first, "units": spent.unused}
-            Refund.objects.create(subject=self._row.subject, **refund)
-        if spent.first <= point.read_at and (came_back or spent.told >= point.read_at):
-            # A restored credit gives back only so much, to whichever estimates end first.
-            is_refunded = spent.first > point.restored_at or not counter_of(spent.counter).credits
-            if was_in_redis and is_refunded and spent.told != point.read_at:
-                self.count(spent.counter, spent.first, spent.unused)
-            else:
-                point.in_doubt = True
+        refunded = spent.unused - spent.kept if spent.told > point.restored_at else 0
+        was_given = end.placed >= point.restored_at and spent.first < point.begun_at
+        again = spent.unused - refunded if was_given else 0
+        if again:
+            self._refund(spent, again)
+        later = refunded if spent.told > point.read_at else 0
+        self.count(spent.counter, spent.first, again + later)
+        point.in_doubt |= spent.told == point.read_at
         return end._replace(missed=False)
 
-    def pass_on_debt(self) -> None:
-        if self.point.lead < 0:
-            self._row.owed, self.point.lead = self._row.owed - self.point.lead, 0
+    def put_back(self, held: Iterable[Hold]) -> None:
+        """Those that a rebuild left out. A sliding quota refunds one only from its own time."""
+        point = self.point
+        if point.matched_ledger and self._then.slides:
+            left_out = [hold for hold in self._counted(held) if hold.placed < point.begun_at]
+            for estimate in holds.as_charges(left_out):
+                self._refund(estimate, -estimate.units[0])
+                point.lead += estimate.units[0]
+            holds.note_placed(left_out, point.restored_at)
+
+    def _refund(self, estimate: Spent, units: int) -> None:
+        which = {"counter": estimate.counter, "at": estimate.first}
+        Refund.objects.create(subject=self.subject, units=units, **which)
+
+    def pass_on_debt(self, held: Iterable[Hold]) -> None:
+        """Once the ends from before the checkpoint are in, the lead must cover the holds too."""
+        point, needed = self.point, 0
+        if clock.now() * 1000 - point.read_at >= checkpoints.ARRIVE_WITHIN:
+            needed = sum(self._left_of(hold.units, hold.at) for hold in self._counted(held))
+        if point.lead < needed:
+            self._row.owed += needed - point.lead
             self._row.save(update_fields=["owed"])
+            point.lead, point.covered_at = needed, point.read_at if needed else point.covered_at
+
+    def _counted(self, held: Iterable[Hold]) -> list[Hold]:
+        """Those that Redis was sure to count at the checkpoint, had it lost nothing."""
+        then = self._then.counter.rate
+
+        def counts_alike(hold: Hold) -> bool:
+            rate = holds.quota_of(hold).rate
+            return rate == then if self._then.is_bucket else rate.algorithm is then.algorithm
+
+        older = (hold for hold in held if self._counts_from <= hold.at < self.point.read_at)
+        return list(filter(counts_alike, older))

@@ -12,8 +12,9 @@ from ratelimits.engine.store import store
 from ratelimits.models import Hold, PastTerms, Quota, Run
 from ratelimits.models.history import digest, moment
 from ratelimits.reporting.usage.batches import Spent, kin
-from ratelimits.reporting.usage.ledger import counter_of, holds, place, posting
+from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.past import left_calendars
+from ratelimits.reporting.usage.ledger.rows import counter_of, place, rows_of
 from ratelimits.reporting.usage.recovery import watch
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -102,7 +103,7 @@ def note_lowered(using: str, charges: Collection[Spent]) -> None:
 def places(using: str, charges: Iterable[Spent]) -> list[int]:
     """Of their quotas, with those that may have taken over from them, and their credits."""
     quotas = {(counter_of(each.counter), subject) for each in charges for subject in each.subjects}
-    stored, places = posting.rows_of(using, {subject for _, subject in quotas}), set[int]()
+    stored, places = rows_of(using, {subject for _, subject in quotas}), set[int]()
     for quota, subject in quotas:
         family = kin(quota, (counter_of(row.counter) for row in stored[subject]))
         places.update(place(c, subject) for c in (quota, *family, *quota.credit_counters))

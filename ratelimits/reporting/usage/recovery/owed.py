@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from django.db import router
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
@@ -11,10 +11,9 @@ from ratelimits.engine.protocol import CHARGE, Restore
 from ratelimits.engine.store import store
 from ratelimits.models import Quota, Refund, Run
 from ratelimits.models.history import moment
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds
+from ratelimits.reporting.usage.ledger import Ledger, holds
+from ratelimits.reporting.usage.ledger.rows import counter_of, rows_of
 from ratelimits.reporting.usage.upserts import chunks
-
-OWING = Q(owed__gt=0, repair=Quota.Repair.RAISE)
 
 
 def charge() -> None:
@@ -39,7 +38,12 @@ def charge() -> None:
 
 
 def _owing() -> QuerySet[Quota]:
-    return Quota.objects.using(router.db_for_write(Quota)).filter(OWING)
+    rows = Quota.objects.using(router.db_for_write(Quota))
+    return rows.filter(owed__gt=0, repair=Quota.Repair.RAISE)
+
+
+def is_owing(row: Quota) -> bool:
+    return row.owed > 0 and row.repair == Quota.Repair.RAISE
 
 
 def begin_adding(ids: Collection[int]) -> list[int]:
@@ -59,15 +63,16 @@ def _longest_first(counter: str) -> int:
 
 
 def _add_owed(using: str, rows: Collection[Quota]) -> None:
-    with_holds = holds.preview(using, holds.of(using, {row.subject for row in rows}))
+    held = holds.of(using, {row.subject for row in rows})
+    with_holds = holds.preview(using, rows_of(using, {h.subject for h in held}), held)
     for row in sorted(rows, key=lambda row: _longest_first(row.counter)):
         ledger = Ledger.of(row)
-        if ledger.is_bucket and row.subject in with_holds:  # they took part of its draining
+        if row.subject in with_holds:
             ledger = with_holds[row.subject].ledger(ledger.counter)
-        _charge_newest(ledger, row.subject, row.owed)
+        charge_newest(ledger, row.subject, row.owed)
 
 
-def _charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
+def charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
     quota, now = Budget.apart(ledger.counter), clock.now() * 1000
     if ledger.is_fixed:  # its window may have opened on an earlier calendar

@@ -14,6 +14,7 @@ from ratelimits.models import Quota, Run
 from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import Charge, Contents, Estimate, is_recorded, spent_of
 from ratelimits.reporting.usage.ledger import holds, posting
+from ratelimits.reporting.usage.ledger.rows import rows_of
 from ratelimits.reporting.usage.recovery import marks, restore
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
@@ -59,8 +60,8 @@ class SQLRecord(Record):
     def lowered(self, counter: Counter, subject: str, at: int) -> None:
         tallies().charges.append(Charge([(counter, subject)], [(at, 0)]))
 
-    def doubt(self, quotas: Sequence[Counted]) -> None:
-        tallies().charges.append(Charge([], [], estimate=Estimate(quotas, clock.now() * 1000, 0)))
+    def doubt(self, counted: Sequence[Counted]) -> None:
+        tallies().charges.append(Charge([], [], estimate=Estimate(counted, clock.now() * 1000, 0)))
 
 
 def _up_to_date(subjects: Collection[str]) -> dict[str, posting.Books]:
@@ -72,7 +73,7 @@ def _up_to_date(subjects: Collection[str]) -> dict[str, posting.Books]:
     tallies().flush()
     batches = [*collection.newest_saved(using, _MOST_WAITING), *tallies().keeper.unsaved.batches()]
     stored, held = (
-        posting.rows_of(using, subjects),
+        rows_of(using, subjects),
         {h.digest: h for h in holds.of(using, subjects)},
     )
     senders, known = rollup.Senders(using), _sql().unpacked

@@ -1,10 +1,9 @@
 """Bringing the quotas in Redis up to their ledgers in SQL."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
-from django.db.models import Q, Sum
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
@@ -13,13 +12,17 @@ from ratelimits.engine.decision import Decision
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, Quota, Run
 from ratelimits.models.history import moment
-from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import Ledger, counter_of, holds, place, posting, write
-from ratelimits.reporting.usage.recovery import checkpoints, credits, marks, owed
+from ratelimits.reporting.usage.ledger import Ledger, holds, posting
+from ratelimits.reporting.usage.ledger.rows import (
+    BySubject,
+    counter_of,
+    credit_places,
+    rows_of,
+    write,
+)
+from ratelimits.reporting.usage.recovery import checkpoints, credits, estimates, marks, owed
 from ratelimits.reporting.usage.recovery.checkpoints import Repaired
 from ratelimits.reporting.usage.upserts import chunks
-
-_RESTORED_WITHIN = 4.0  # seconds; a restore could swallow an estimate that is made meanwhile
 
 
 def repair() -> int:
@@ -27,44 +30,79 @@ def repair() -> int:
     runs = Run.objects.using(router.db_for_write(Run))
     unrepaired = runs.values_list("unrepaired_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
-    found = marked.values_list("pk", "counter", "used", "amount")
-    # Shortest first: a call in between would take a longer quota's use to be recent.
-    in_order = sorted(found, key=lambda r: (counter_of(r[1]).rate.period, -r[2] / max(r[3], 1)))
+    found = marked.values_list("pk", "subject", "used", "amount")
+    ids: dict[str, list[int]] = {}  # by subject, those that are nearest to a limit first
+    for pk, subject, *_ in sorted(found, key=lambda row: -row[2] / max(row[3], 1)):
+        ids.setdefault(subject, []).append(pk)
     count, complete = 0, True
-    for some in chunks([row[0] for row in in_order]):
-        owed.begin_adding(some)  # as a raise does too
+    for subjects in chunks(list(ids)):
+        owed.begin_adding([pk for subject in subjects for pk in ids[subject]])  # a raise adds too
         with Run.lock() as using:  # so that use from before a reset never comes back
-            rows = list(marked.filter(pk__in=some).exclude(owed.OWING))
-            repaired = _repair_all(using, rows)
-        count, complete = count + repaired, complete and repaired == len(rows)
+            stored = _without_debtors(rows_of(using, subjects))
+            held = list(holds.of(using, stored.keys()))
+            credits.realign(using, stored, held)
+            due = {subject: _due(rows) for subject, rows in stored.items()}
+            repaired = _repair_all(using, stored, due, held)
+        count, complete = count + repaired, complete and repaired == sum(map(len, due.values()))
     if unrepaired and complete:
         runs.filter(unrepaired_at=unrepaired).update(unrepaired_at=0)
     return count
 
 
-def _repair_all(using: str, rows: Collection[Quota]) -> int:
-    repairs: list[Repaired] = []
+def _without_debtors(stored: BySubject) -> BySubject:
+    """A debt that has only just been posted waits for `owed.charge`."""
+    return {who: rows for who, rows in stored.items() if not any(map(owed.is_owing, rows))}
+
+
+def _due(rows: Collection[Quota]) -> list[Quota]:
+    """Those of one subject's rows to repair now. A quota and its credits go together.
+
+    Shortest first: a call in between would take a longer quota's use to be recent.
+    """
+    marked, now = {row.digest for row in rows if row.repair}, moment(clock.now())
+    due = [r for r in rows if r.repair or (r.ends_at > now and marked & {*credit_places(r)})]
+    places = _with_credits(due)
+    return sorted((row for row in rows if row.digest in places), key=_order)
+
+
+def _with_credits(rows: Iterable[Quota]) -> set[int | None]:
+    return {digest for row in rows for digest in (row.digest, *credit_places(row))}
+
+
+def _order(row: Quota) -> tuple[bool, int]:
+    counter = counter_of(row.counter)
+    return bool(counter.credit), counter.rate.period
+
+
+def _repair_all(using: str, stored: BySubject, due: BySubject, held: Collection[Hold]) -> int:
     lost_at = Run.objects.using(using).get().lost_at * 1000
-    held = holds.of(using, {row.subject for row in rows})
-    in_loss = Q(at__lte=lost_at + _RESTORED_WITHIN * 1000)
-    misplaced = set(marks.places(using, _unplaced(using, held.filter(in_loss), lost_at)))
-    rebuilt = {row.subject for row in rows if _is_rebuilt(row, misplaced)}
-    lost = held.filter(in_loss | Q(subject__in=rebuilt))  # a rebuilt quota loses all
-    with_holds = holds.preview(using, lost)
-    for row in rows:
+    exposed, unplaced = estimates.exposed(using, held, lost_at)
+    misplaced = set(marks.places(using, holds.as_charges(unplaced)))
+    rebuilt = [row for rows in due.values() for row in rows if _is_rebuilt(row, misplaced)]
+    afresh, rebuilt_for = _with_credits(rebuilt), {row.subject for row in rebuilt}
+    to_add = {*exposed, *(hold for hold in held if hold.subject in rebuilt_for)}
+    with_holds = holds.preview(using, {h.subject: stored[h.subject] for h in to_add}, to_add)
+    repairs: list[Repaired] = []
+    for subject, rows in due.items():
         with contextlib.suppress(Unavailable):
-            books, afresh = with_holds.get(row.subject), _is_rebuilt(row, misplaced)
-            repairs.append(_repair(row, books, afresh, lost_at))
-    totals = held.values_list("subject").annotate(Sum("units"))
-    credits.realign(using, repairs, {subject: int(units) for subject, units in totals})
-    write(using, repaired := [each.row for each in repairs])
+            for row in rows:
+                repairs.append(_repair(row, with_holds.get(subject), row.digest in afresh, lost_at))
+    write(using, [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
             checkpoints.take(using, repairs, lost_at)
-    holding = {row.subject for row in repaired} & with_holds.keys()
-    latest = max((each.at for each in repairs), default=0)
-    holds.note_placed(lost.filter(subject__in=holding), latest)
-    return len(repaired)
+    holds.note_placed(_placed(repairs, to_add, unplaced), max((r.at for r in repairs), default=0))
+    return len(repairs)
+
+
+def _placed(
+    repairs: Collection[Repaired], added: Iterable[Hold], unplaced: Iterable[Hold]
+) -> set[Hold]:
+    """The holds that Redis has just been given, or is now taken to have."""
+    reached = {each.row.subject for each in repairs}
+    restored = {each.row.subject for each in repairs if each.was_restored}
+    given = {hold for hold in added if hold.subject in restored}
+    return given | {hold for hold in unplaced if hold.subject in reached}
 
 
 def raise_quotas(subjects: Sequence[str]) -> None:
@@ -76,20 +114,6 @@ def raise_quotas(subjects: Sequence[str]) -> None:
     current = rows.filter(subject__in=subjects, ends_at__gt=moment(clock.now()), owed=0)
     for row in sorted(current, key=lambda row: counter_of(row.counter).rate.period):
         _raise(row.subject, Ledger.of(row).with_undated())
-
-
-def _unplaced(using: str, held: Collection[Hold], lost_at: float) -> list[Spent]:
-    """Those that Redis may lack: it has lost data, or been restored, since it was given them."""
-    charges, restored = holds.as_charges(held), dict[int, int]()
-    places = [place(counter_of(each.counter), each.subjects[0]) for each in charges]
-    for some in chunks(places):
-        points = checkpoints.current(using).filter(digest__in=some)
-        restored.update(points.values_list("digest", "restored_at"))
-    return [
-        charge
-        for charge, hold, digest in zip(charges, held, places, strict=True)
-        if hold.placed <= lost_at or hold.placed < restored.get(digest, 0)
-    ]
 
 
 def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
@@ -105,11 +129,14 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
         raised = raised.with_undated()
     now = clock.now() * 1000
     decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
-    was_short = afresh or decision.raised > 0 or row.owed > 0
-    matched = afresh or (decision.raised > 0 and not ledger.slides)
-    repaired = Repaired(row, int(decision.at), decision.readings[0].used, was_short, matched)
+    restored, used = afresh or decision.raised > 0, decision.readings[0].used
+    matched = afresh or (not ledger.slides and (restored or used == raised.used(decision.at)))
+    repaired = Repaired(row, int(decision.at), used, restored, row.owed > 0, matched)
     row.repair, row.owed = Quota.Repair.NONE, 0
-    if not (ledger.counter.credit or (row.spent and decision.at >= ledger.ends)):
+    if ledger.counter.credit:
+        row.surplus = 0 if restored else row.surplus
+        row.repair = Quota.Repair.RAISE if row.surplus > 0 else row.repair  # until it is given back
+    elif not (row.spent and decision.at >= ledger.ends):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
     return repaired
 

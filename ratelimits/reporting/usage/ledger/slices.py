@@ -1,0 +1,39 @@
+"""Joining charges into a ledger's entries, so that it stays small.
+
+An entry is when its first unit was spent, and its units. Midnight always ends one, for a daily
+quota to take over.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+from ratelimits.engine.calendars import Calendar
+
+IN_A_PERIOD = 60
+
+
+def with_charge(
+    entries: Sequence[list[int]], at: int, units: int, width: int, calendar: Calendar
+) -> list[list[int]]:
+    """For a sliding quota or a bucket, whose slices are `width` milliseconds."""
+    for place, (first, had) in enumerate(entries):
+        if first // width == at // width and _day(first, calendar) == _day(at, calendar):
+            joined = [min(first, at) if had else at, max(had + units, 0)]
+            return [*entries[:place], joined, *entries[place + 1 :]]
+    return sorted([*entries, [at, max(units, 0)]])
+
+
+def by_day(entries: Iterable[list[int]], calendar: Calendar) -> list[list[int]]:
+    """For a fixed window. Only the last two days of use stay apart from the rest."""
+    days: dict[date, list[int]] = {}
+    for at, units in sorted(entries):
+        days.setdefault(_day(at, calendar), [at, 0])[1] += units
+    kept = list(days.values())
+    while len(kept) > 3 or (len(kept) > 1 and min(units for _, units in kept) < 0):
+        kept[0][1] += kept.pop(1)[1]
+    return [[at, max(units, 0)] for at, units in kept]
+
+
+def _day(at: int, calendar: Calendar) -> date:
+    return datetime.fromtimestamp(at // 1000, ZoneInfo(calendar.time_zone)).date()
