@@ -386,3 +386,62 @@ def test_a_share_forgets_a_settled_estimate_even_if_sql_is_down_in_the_second_ou
     run.stop_or_start_sql()
     run.stop_redis("as it was")
     run.reserve(2)
+
+
+def test_taking_back_a_call_that_timed_out_leaves_a_replaced_quota_whole(run):
+    run.open_an_account(STARTS[2], [([(4, "month", "fixed_window")], DAILY)] * 2, "UTC", "month")
+    run.call("admit", 2)
+    run.edit_period(0, "minute")
+    run.lose_redis_under_traffic("emptied", "call")
+    run.freeze_redis("admit", 1)
+    run.start_redis()
+    run.edit_period(0, "month")
+    run.call("admit", 1)
+
+
+def test_a_window_opened_in_an_empty_redis_takes_no_share_of_the_restored_one(run):
+    plan = [(25, "month", "sliding_window")], (25, "month", "sliding_window")
+    run.open_an_account(STARTS[4], [plan] * 2, "Pacific/Kiritimati", "day")
+    run.charge_images(2)
+    run.stop_redis("from an old dump")
+    run.call("gateway", 1)
+    run.wait(HOUR)
+    run.set_time_zone("Europe/Paris")
+    run.stop_or_start_sql()
+    run.start_redis()
+    run.wait_for_the_end_of("day", early=True)
+    run.call("middleware", 1)
+    run.stop_or_start_sql()
+    run.reserve_and_settle_images("all that is left", unused=0)
+
+
+def test_a_count_that_equals_its_ledger_by_chance_is_not_taken_to_be_restored(run):
+    run.begin((4, "day", "leaky_bucket"))
+    run.lose_redis_under_traffic("rolled back", "reserve")
+
+
+def test_an_ended_quota_that_returns_by_another_algorithm_takes_over_in_sql_too(run):
+    plans = [([(25, "month", "fixed_window")], DAILY), ([(120, "hour", "sliding_window")], DAILY)]
+    run.open_an_account(STARTS[3], plans, "America/New_York", "month")
+    run.call("admit", 3)
+    run.change_plan(0)
+    run.edit_period(0, "day")
+    run.set_time_zone("Asia/Kathmandu")
+    run.wait(9 * DAY)
+    run.call("admit", 120)
+    run.edit_period(0, "month")
+    run.empty_redis()
+    run.set_billing_day(29)
+    run.empty_redis()
+
+
+def test_an_estimate_that_a_dump_brings_back_while_sql_is_down_ends_when_it_returns(run):
+    run.begin(DAILY)
+    run.reserve(7)
+    run.back_up_redis()
+    run.settle(1, retried=False)
+    run.stop_or_start_sql()
+    run.stop_redis("from an old dump")
+    run.start_redis()
+    run.stop_or_start_sql()
+    run.reserve(9)

@@ -44,9 +44,10 @@ class Debts:
 
     def add_unanswered(self, budget: Budget, subjects: Subjects, cost: int) -> None:
         """Take back a charge that timed out, and that Redis may make when it wakes."""
-        short = budget.only(lambda counter: counter.rate.period < DAY)
+        short = Budget(c.apart() for c in budget.counters if c.rate.period < DAY)
         self.add_refund(short, subjects, Call(CHARGE, cost, -1))
-        Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
+        # The record puts quotas right, with those that the short limits have replaced.
+        Shares.record.doubt([(c, subjects[c.per]) for c in budget.counters if c.rate.period])
 
     def owe(self, counter: Counter, subject: str, when: int, units: int) -> None:
         key = (counter, subject, when)
