@@ -216,7 +216,9 @@ class Ledger:
         self.amounts = amounts
 
     def _may_hold(self, limit, now):
-        return self.most(limit, now) and any(c.meter == limit.meter for c in self.charges)
+        starts = min(calendar.window(limit.period, now)[0] for _, calendar in self.calendars)
+        recent = (c for c in self.charges if c.meter == limit.meter and c.latest >= starts)
+        return self.most(limit, now) and any(recent)
 
     def _earliest(self, charge, old, heir, now):
         """SQL may know a charge to a fixed window only by that window."""
