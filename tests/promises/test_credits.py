@@ -3,6 +3,8 @@
 import contextlib
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -360,3 +362,15 @@ def test_an_expired_credit_takes_no_units_from_a_call_under_way(site):
     tallies().events.pop()
     periodic.run()
     assert limiter.charge(account, 0).remaining == 80
+
+
+def test_a_run_looks_a_limit_up_once_for_all_the_accounts_with_credits(site):
+    plan = make_plan("20/day")
+    for number in range(5):
+        account = make_account(plan, slug=f"account-{number}")
+        account.credits.create(meter="cost", units=40)
+        limiter.charge(account, 1)
+    with CaptureQueriesContext(connection) as queries:
+        periodic.run()
+    one_limit = 'WHERE "ratelimits_limit"."id" = '
+    assert sum(one_limit in query["sql"] for query in queries) == 1

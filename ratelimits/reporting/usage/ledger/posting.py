@@ -4,6 +4,7 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from ratelimits import models
@@ -31,7 +32,7 @@ def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
             books = Books(subject, rows, excesses, past)
             for each, units in charges[subject]:
                 if not each.limit:
-                    plan, limit = describe(each.counter)
+                    plan, limit = describe(_without_credits(each.counter))
                     each = each._replace(plan=plan, limit=limit)
                 books.post(each, 0 if each.held else units)
             changed += books.changed_rows(names.get(subject))
@@ -247,9 +248,14 @@ def _name(counter: Counter) -> tuple[str, int]:
     return counter.group, counter.id
 
 
-def _describe(dumped: str) -> tuple[str, str]:
+@functools.lru_cache(maxsize=4096)
+def _without_credits(dumped: str) -> Counter:
+    """So that the accounts on one plan share a description."""
+    return replace(counter_of(dumped), credits=())
+
+
+def _describe(counter: Counter) -> tuple[str, str]:
     """The plan and label of a counter that was charged outside a request."""
-    counter = counter_of(dumped)
     row = models.Limit.objects.filter(pk=counter.limit_id or 0).values_list("plan__slug", "per")
     plan, per = row.first() or (None, "account")
     effective = EffectiveLimits(Snapshot(Rows()), None, [Limit(counter.rate, per, counter.meter)])
