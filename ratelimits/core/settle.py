@@ -50,7 +50,9 @@ async def settle(
 async def _refund(aio: bool, admission: Admission, budget: Budget) -> Admission:
     decision, cost = admission.decision, admission.cost
     if decision is not None:
-        await store().refund(aio, budget, admission.subjects, cost, decision)
+        back = await store().refund(aio, budget, admission.subjects, cost, decision)
+        if decision.credits and back.at:
+            tallies().refunded(budget, admission.subjects, cost, decision, back)
         decision = decision.refunded(cost)
     return admission._replace(cost=0, decision=decision)
 

@@ -26,7 +26,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name='quota',
             name='surplus_at',
-            field=models.BigIntegerField(db_default=0),
+            field=models.BigIntegerField(db_default=0, db_index=True),
         ),
         migrations.AlterField(
             model_name='refund',

@@ -198,7 +198,7 @@ class Quota(models.Model):
     reset_token = models.PositiveBigIntegerField(null=True)  # Run.token when it was last lowered
     # Of a credit: what Redis had drawn at this Unix millisecond, and no call has yet claimed.
     surplus = models.BigIntegerField(db_default=0)
-    surplus_at = models.BigIntegerField(db_default=0)
+    surplus_at = models.BigIntegerField(db_default=0, db_index=True)
 
     class Meta:
         verbose_name = _("quota")

@@ -1,21 +1,25 @@
 """Redis draws on credits for estimates, and a statement for final figures. They must agree."""
 
 import contextlib
+from unittest import mock
 
 import pytest
 from django.db import connection
+from django.http import HttpResponse
+from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from ratelimits import limiter
+from ratelimits.models import Endpoint
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS, moment
 from tests.promises.site import Site
 from tests.promises.test_machine import SOAK
-from tests.support.policy import make_account, make_plan
+from tests.support.policy import keyed_client, make_account, make_plan
 
 QUOTAS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
 
@@ -59,7 +63,8 @@ def test_credits_stay_spent_while_their_usage_is_on_its_way(site):
     limiter.charge(account, 30)
     tallies().charges.clear()  # as if the call had yet to end
     periodic.run()
-    site.wait(14 * MINUTE)
+    site.wait(5 * HOUR)
+    periodic.run()
     periodic.run()
     assert limiter.charge(account, 0).remaining == 5
 
@@ -71,7 +76,8 @@ def test_credits_stay_spent_behind_use_that_only_redis_has(site):
     account.credits.create(meter="cost", units=40)
     limiter.reserve(account, 40).settle(30)
     periodic.run()
-    site.wait(HOUR)
+    site.wait(7 * HOUR)
+    periodic.run()
     periodic.run()
     assert limiter.charge(account, 0).remaining == 10
 
@@ -146,7 +152,7 @@ def test_a_sliding_quota_that_is_always_full_wastes_no_credits(site):
     for _ in range(4):  # with a call always under way
         assert limiter.admit(account, cost=3)
         under_way = tallies().events.pop()
-        site.wait(10 * MINUTE)
+        site.wait(2 * HOUR)
         periodic.run()
         tallies().events.append(under_way)
     assert credits_spent(account) == 4 * 3
@@ -171,13 +177,51 @@ def test_credits_stay_spent_behind_a_slow_call_that_filled_the_quota(site, algor
 def test_credits_that_a_killed_process_had_reserved_come_back(site):
     account = make_account(make_plan("0/day"))
     account.credits.create(meter="cost", units=1000)
-    limiter.reserve(account, 500)
-    site.kill()
     limiter.charge(account, 1)
-    for _ in range(2):
+    periodic.run()
+    limiter.reserve(account, 999)
+    site.kill()
+    for _ in range(14):
+        site.wait(HOUR)
         periodic.run()
-        site.wait(30 * MINUTE)
-    assert credits_spent(account) == 1
+    assert limiter.admit(account, cost=999)
+
+
+def under_traffic(site, account, hours):
+    """Each run falls within a call of 100. Returns what those cost."""
+    for _ in range(hours):
+        assert limiter.admit(account, cost=100)
+        under_way = tallies().events.pop()
+        site.wait(HOUR)
+        periodic.run()
+        tallies().events.append(under_way)
+    return 100 * hours
+
+
+def test_a_surplus_comes_back_under_traffic_to_two_quotas(site):
+    account = make_account(make_plan("0/month", "100000/day"))
+    account.credits.create(meter="cost", units=10_000)
+    limiter.reserve(account, 40)
+    site.kill()
+    assert under_traffic(site, account, 9) == credits_spent(account)
+
+
+def test_a_call_that_is_refunded_leaves_no_surplus_for_others_to_lose(site):
+    account = make_account(make_plan("0/month"))
+    account.credits.create(meter="cost", units=10_000)
+    Endpoint.objects.create(match="/api/*", charge="successes")
+    limiter.charge(account, 1)
+
+    def fails_after_a_run():
+        periodic.run()
+        site.clock.advance(0.01)
+        return HttpResponse(status=500)
+
+    with mock.patch("tests.promises.site.HttpResponse", fails_after_a_run):
+        Client().get(
+            "/api/middleware/?cost=100", headers={"X-API-Key": keyed_client(account).secret}
+        )
+    assert 1 + under_traffic(site, account, 9) == credits_spent(account)
 
 
 @pytest.mark.parametrize("algorithm", QUOTAS)
@@ -291,7 +335,7 @@ def test_an_open_estimate_stays_on_the_credit_that_its_ticket_knows(site):
     limiter.charge(account, 1)
     for _ in range(3):
         periodic.run()
-        site.wait(30 * MINUTE)
+        site.wait(4 * HOUR)
     assert credits_spent(account) == 4
     limiter.settle(ticket, 0)
     assert credits_spent(account) == 1

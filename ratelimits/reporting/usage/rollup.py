@@ -182,7 +182,7 @@ class Totals:
     def write(self, using: str) -> None:
         repeated = self._take_once(using)
         post(using, self._spent, self._names)
-        credits.claim_surplus(using, self._spent)
+        credits.deduct_late_units(using, self._spent)
         ends = holds.post(using, [spent for spent in self._spent if spent.held])
         ends = late.post(using, self._spent, ends)
         marks.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])

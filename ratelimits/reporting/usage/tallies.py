@@ -5,18 +5,21 @@ import secrets
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from itertools import repeat, starmap
 from typing import TypeVar
 
 from ratelimits import runtime, schemas
 from ratelimits.engine.backends.server import Unavailable
+from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import COST, REQUESTS
-from ratelimits.engine.decision import Decision
+from ratelimits.engine.decision import Decision, Refunded
+from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.store import store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import metrics
-from ratelimits.reporting.usage.batches import SHADOW, Charge, Event
+from ratelimits.reporting.usage.batches import SHADOW, Charge, Estimate, Event
 from ratelimits.reporting.usage.inbox import Batch, Inbox
 from ratelimits.reporting.usage.recovery.keeper import Backlog, Keeper
 from ratelimits.reporting.usage.sums import Sums
@@ -56,9 +59,16 @@ class Tallies:
         """Note what a call finally paid to limits that its Event does not name."""
         if not (paid.degraded or limits.budget.quotas.counters):
             return
-        for meter, units in ((COST, cost), (REQUESTS, 1)):
-            if counted := [(c, subjects[c.per]) for c in limits.budget.counters if c.takes(meter)]:
-                self.charges.append(Charge(counted, [(paid.at, units)], owed=paid.owed))
+        for counted, units in _by_meter(limits.budget, subjects, cost):
+            self.charges.append(Charge(counted, [(paid.at, units)], owed=paid.owed))
+
+    def refunded(
+        self, budget: Budget, subjects: tuple[str, ...], cost: int, paid: Decision, back: Refunded
+    ) -> None:
+        """Note what a call held for a while, or its draw on credits would look like a surplus."""
+        for counted, units in _by_meter(budget.quotas, subjects, cost):
+            held = Estimate(counted, paid.at, 0, max(back.at, paid.at), False, units, back.kept)
+            self.charges.append(Charge([], [], estimate=held))
 
     def tick(self) -> None:
         """Send twice a second, and as soon as the process is idle or an outage is over."""
@@ -124,6 +134,15 @@ class Tallies:
     def close(self) -> None:
         self.flush()
         self.keeper.close()
+
+
+def _by_meter(
+    budget: Budget, subjects: tuple[str, ...], cost: int
+) -> Iterator[tuple[list[Counted], int]]:
+    """The counters that a call is charged to, with its units."""
+    for meter, units in ((COST, cost), (REQUESTS, 1)):
+        if counted := [(c, subjects[c.per]) for c in budget.counters if c.takes(meter)]:
+            yield counted, units
 
 
 def _drain(queue: deque[T]) -> list[T]:

@@ -5,7 +5,7 @@ use differently between a quota and its credits. The statement goes by the ledge
 
 Units that one count lacks and another has too many of are moved at once, which changes no total.
 Any further surplus of a credit may belong to calls that are under way. It is given back only when
-the slowest of those would have been tallied.
+the longest of those would have been tallied.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Reading
 from ratelimits.engine.protocol import CHARGE, PEEK
+from ratelimits.engine.rates import HOUR
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, Quota
 from ratelimits.reporting.usage import meters
@@ -27,7 +28,8 @@ from ratelimits.reporting.usage.ledger.posting import Books
 from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, write
 from ratelimits.reporting.usage.recovery import owed
 
-_ANY_TIME = 1  # a charge with a time amends a credit, and is no draw
+_LONGEST_CALL = 6 * HOUR
+_DATED = 1  # any time will do: a charge with none would count as a draw for the present call
 
 
 @dataclass
@@ -46,10 +48,10 @@ class _Count:
         return min(used, amount) - min(used - self.lead, amount)
 
     def add(self, units: int) -> None:
-        """In Redis. Below zero, it takes off the newest."""
+        """Add them in Redis, or take the newest off if they are negative."""
         alone, subject = replace(self.ledger.in_redis, credits=()).apart(), self.row.subject
         if alone.credit or units < 0:
-            since = _ANY_TIME if alone.credit else 0
+            since = _DATED if alone.credit else 0
             store().amend(Budget.alone(alone), subject, CHARGE, units, 1, since)
         else:
             owed.charge_newest(replace(self.ledger, counter=alone), subject, units)
@@ -57,31 +59,42 @@ class _Count:
         self.lead += units
 
 
+def mark_due() -> None:
+    """The credits whose surplus has waited long enough, or that have not been compared as long."""
+    unmarked = Quota.objects.filter(repair=Quota.Repair.NONE)
+    unmarked.filter(surplus_at__gt=0, surplus_at__lt=_due()).update(repair=Quota.Repair.RAISE)
+
+
+def _due() -> float:
+    """All the calls from before this Unix millisecond have been tallied."""
+    return (meters.complete_until().timestamp() - _LONGEST_CALL) * 1000
+
+
 def realign(using: str, stored: BySubject, held: Collection[Hold]) -> None:
     """For each meter that has a marked credit. Call it under Run.lock, before their repair."""
     to_compare = {subject: rows for subject, rows in stored.items() if _marked_credits(rows)}
-    tallied_until = meters.complete_until().timestamp() * 1000 if to_compare else 0
+    due = _due() if to_compare else 0
     for subject, books in holds.preview(using, to_compare, held).items():
         for meter, marked in _marked_credits(stored[subject]).items():
             with contextlib.suppress(Unavailable):
-                _realign(_billed(stored[subject], meter), marked, books, tallied_until)
+                _realign(_billed(stored[subject], meter), marked, books, due)
 
 
-def _realign(
-    billed: Sequence[Quota], marked: Sequence[Quota], books: Books, tallied_until: float
-) -> None:
+def _realign(billed: Sequence[Quota], marked: Sequence[Quota], books: Books, due: float) -> None:
     now, counts = _read([*billed, *marked], books)
     quotas, credits = counts[: len(billed)], []
     for credit in counts[len(billed) :]:
         if credit.in_redis.reset_after:
             credits.append(credit)
         else:  # it has expired, and Redis may have dropped it
-            credit.row.surplus = 0
+            credit.row.surplus = credit.row.surplus_at = 0
     _move(quotas, credits)
     _move(credits, [*credits, *quotas])
-    held_elsewhere = sum(max(-each.lead, 0) for each in (*quotas, *credits))
+    lacking = sum(max(-each.lead, 0) for each in (*quotas, *credits))  # holds, or a loss
     for credit in credits:
-        _settle_surplus(credit, credit.lead - held_elsewhere, quotas, now, tallied_until)
+        _age_surplus(credit, credit.lead - lacking, quotas, now, due)
+        if credit.row.used >= credit.row.amount:  # it is spent for good
+            credit.row.surplus = credit.row.surplus_at = 0
 
 
 def _marked_credits(rows: Iterable[Quota]) -> dict[str, list[Quota]]:
@@ -116,16 +129,15 @@ def _move(sources: Iterable[_Count], targets: Collection[_Count]) -> None:
         for target in targets:
             if (units := min(source.lead, -target.lead - target.held)) > 0:
                 source.add(-units)
+                source.row.surplus = max(source.row.surplus - units, 0)
                 target.add(units)
 
 
-def _settle_surplus(
-    credit: _Count, lead: int, quotas: Iterable[_Count], now: int, tallied_until: float
-) -> None:
-    """Give back the one that was noted, if it is old enough. With none waiting, note the lead."""
+def _age_surplus(credit: _Count, lead: int, quotas: Iterable[_Count], now: int, due: float) -> None:
+    """Give its surplus back if that was noted before `due`. With none left, note today's `lead`."""
     row = credit.row
     row.surplus = min(row.surplus, lead)
-    if row.surplus > 0 and row.surplus_at < tallied_until:
+    if row.surplus > 0 and row.surplus_at < due:
         # A quota with use that its ledger lacks was right to draw on credits that much sooner.
         sooner = max([0, *(quota.lead_within_amount for quota in quotas)])
         if row.surplus > sooner:
@@ -136,17 +148,21 @@ def _settle_surplus(
         row.surplus, row.surplus_at = max(lead, 0), now
 
 
-def claim_surplus(using: str, spent: Collection[Spent]) -> None:
-    """Take off each surplus the units from before it was noted. Call it under Run.lock."""
-    rows = list(Quota.objects.using(using).filter(repair__gt=Quota.Repair.NONE, surplus__gt=0))
+def deduct_late_units(using: str, spent: Collection[Spent]) -> None:
+    """Calls that were under way when a surplus was noted explain that much of it.
+
+    Call it under Run.lock.
+    """
+    rows = list(Quota.objects.using(using).filter(surplus_at__gt=0, surplus__gt=0))
     waiting = defaultdict(list)
     for row in rows:
         waiting[row.subject, counter_of(row.counter).meter].append(row)
     for each in spent if rows else ():
-        meter = counter_of(each.counter).meter
+        quota = counter_of(each.counter)
         for subject, units in zip(each.subjects, each.units, strict=False):
-            for row in waiting.get((subject, meter), ()):
-                if each.first <= row.surplus_at:
-                    # An estimate's end takes back what it covered, which comes as a charge too.
+            for row in waiting.get((subject, quota.meter), ()):
+                if quota.billed and each.first <= row.surplus_at:
+                    # An estimate counts in full at its start. Its end then cancels the charge for
+                    # what it covered. A refunded call has only `unused`.
                     row.surplus -= units + each.unused
     write(using, rows)

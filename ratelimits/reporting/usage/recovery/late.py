@@ -117,7 +117,7 @@ class _Lead:
         was_given = end.placed >= point.restored_at and spent.first < point.begun_at
         again = spent.unused - refunded if was_given else 0
         if again:
-            self._refund(spent, again)
+            self._amend(spent, -again)
         later = refunded if spent.told > point.read_at else 0
         self.count(spent.counter, spent.first, again + later)
         point.in_doubt |= spent.told == point.read_at
@@ -129,13 +129,14 @@ class _Lead:
         if point.matched_ledger and self._then.slides:
             left_out = [hold for hold in self._counted(held) if hold.placed < point.begun_at]
             for estimate in holds.as_charges(left_out):
-                self._refund(estimate, -estimate.units[0])
+                self._amend(estimate, estimate.units[0])
                 point.lead += estimate.units[0]
             holds.note_placed(left_out, point.restored_at)
 
-    def _refund(self, estimate: Spent, units: int) -> None:
+    def _amend(self, estimate: Spent, units: int) -> None:
+        """Have Redis add them at the estimate's own time, or take them off if they are negative."""
         which = {"counter": estimate.counter, "at": estimate.first}
-        Refund.objects.create(subject=self.subject, units=units, **which)
+        Refund.objects.create(subject=self.subject, units=-units, **which)
 
     def pass_on_debt(self, held: Iterable[Hold]) -> None:
         """Once the ends from before the checkpoint are in, the lead must cover the holds too."""

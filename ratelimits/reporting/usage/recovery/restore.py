@@ -135,7 +135,6 @@ def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at:
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit:
         row.surplus = 0 if restored else row.surplus
-        row.repair = Quota.Repair.RAISE if row.surplus > 0 else row.repair  # until it is given back
     elif not (row.spent and decision.at >= ledger.ends):
         _note_reading(row, ledger, raised.counter.rate.amount, decision)
     return repaired
