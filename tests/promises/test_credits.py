@@ -418,3 +418,19 @@ def test_a_run_looks_a_limit_up_once_for_all_the_accounts_with_credits(site):
         periodic.run()
     one_limit = 'WHERE "ratelimits_limit"."id" = '
     assert sum(one_limit in query["sql"] for query in queries) == 1
+
+
+def test_a_refund_that_redis_cannot_find_is_made_good_by_the_next_run(site):
+    account = make_account(make_plan({"rate": "0/day", "algorithm": "sliding_log", "overage": 10}))
+    account.credits.create(meter="cost", units=40)
+    site.wait(30)
+    first = limiter.reserve(account, 3)
+    limit = account.plan.limits.get()
+    limit.rate = "25/day"
+    limit.save()
+    site.wait(1)
+    second = limiter.reserve(account, 25)
+    first.settle(0)
+    second.settle(0)
+    periodic.run()
+    assert limiter.charge(account, 0).remaining == 25 + 40

@@ -12,7 +12,7 @@ from ratelimits.engine.counters import Counter
 from ratelimits.models import Hold
 from ratelimits.models.history import digest
 from ratelimits.reporting.usage.batches import Spent
-from ratelimits.reporting.usage.ledger import posting
+from ratelimits.reporting.usage.ledger import Ledger, posting, window_at
 from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, place
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
@@ -58,8 +58,18 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
         hold.units += units
         if units <= 0:
             missed = change.told < max(hold.placed, 0 if change.owed else change.first)
-            ends.append(End(change, hold.placed, missed))
+            ends.append(End(change, hold.placed, missed or _is_stranded(change)))
     return ends
+
+
+def _is_stranded(end: Spent) -> bool:
+    """Whether Redis did not find units that still count, because credits have them."""
+    quota = counter_of(end.counter)
+    if not (end.kept and quota.credits):
+        return False
+    if Ledger(quota).is_fixed:
+        return end.told < window_at(quota, end.first)[1]
+    return end.told < end.first + quota.rate.period * 1000
 
 
 def post(using: str, changes: Collection[Spent]) -> list[End]:
