@@ -279,3 +279,20 @@ def test_a_rebuild_by_the_periodic_run_is_made_whole_without_waiting_for_the_nex
     under_way()
     site.wait(RECOVERY)
     assert list(site.usage(customer.account).values()) == [60]
+
+
+def test_an_estimate_that_a_restored_credit_cannot_find_is_freed(site):
+    customer = Customer(site, {"rate": "10/month", "algorithm": "token_bucket"})
+    customer.account.credits.create(meter="cost", units=1000)
+    site.wait(1)
+    reservation = limiter.reserve(customer.account, 100)
+    customer.collect()
+    site.redis.client.flushall()
+    customer.call(500)
+    later = customer.hold_back()
+    customer.collect()
+    later()
+    site.wait(RECOVERY)
+    reservation.settle(0)
+    customer.collect()
+    assert limiter.charge(customer.account, 0).remaining == 500

@@ -58,11 +58,11 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
         hold.units += units
         if units <= 0:
             missed = change.told < max(hold.placed, 0 if change.owed else change.first)
-            ends.append(End(change, hold.placed, missed or _is_stranded(change)))
+            ends.append(End(change, hold.placed, missed or is_stranded(change)))
     return ends
 
 
-def _is_stranded(end: Spent) -> bool:
+def is_stranded(end: Spent) -> bool:
     """Whether Redis did not find units that still count, because credits have them."""
     quota = counter_of(end.counter)
     if not (end.kept and quota.credits):

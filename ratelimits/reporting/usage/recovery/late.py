@@ -98,7 +98,7 @@ class _Lead:
 
         - Before the restore: that undid the refund, if it gave Redis the estimate. So ask again.
         - During it, or at a time whose effect is not known: rebuild.
-        - After it: ask again only for what Redis did not find.
+        - After it: ask again only for what Redis did not find, or rebuild if it had that.
 
         Whatever Redis refunds after `read_at` was part of the lead, and comes off it.
         """
@@ -111,7 +111,8 @@ class _Lead:
             is_unknown = point.begun_at <= spent.told <= point.restored_at
         else:
             is_unknown = end.missed or spent.told <= point.restored_at
-        if is_unknown or spent.told <= point.covered_at:
+        had_it = point.restored_at <= end.placed < spent.told or spent.first < point.covered_at
+        if is_unknown or spent.told <= point.covered_at or (had_it and holds.is_stranded(spent)):
             return end._replace(missed=True)
         refunded = spent.unused - spent.kept if spent.told > point.restored_at else 0
         was_given = end.placed >= point.restored_at and spent.first < point.begun_at
