@@ -23,7 +23,7 @@ help:
 	@echo 'make test-postgres  run the tests that use the database on a temporary PostgreSQL'
 	@echo 'make test-mariadb   run the tests of history, alerts and models on a temporary MariaDB'
 	@echo 'make test-versions  run the tests on the oldest and the newest Python and dependencies'
-	@echo 'make soak           check the promises against RUNS new random runs (about 15 minutes)'
+	@echo 'make soak           check the promises against RUNS new random runs (about 20 minutes)'
 	@echo 'make lint           check style, types, layers, migrations and the manual'
 	@echo 'make docs           serve the manual on 127.0.0.1 (takes PORT)'
 	@echo 'make bench          run the benchmarks (ARGS goes to python -m benchmarks)'
@@ -61,7 +61,7 @@ test-oldest test-newest: test-%: $(BIN)/uv
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv/$*/bin/python $(PYTEST) $(ARGS)
 
 soak: .venv/.group-test
-	SOAK=$(RUNS) $(BIN)/python -m pytest tests/promises/test_machine.py tests/promises/test_traffic.py $(ARGS)
+	SOAK=$(RUNS) $(BIN)/python -m pytest $(addprefix tests/promises/test_,machine.py traffic.py credits.py) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
