@@ -6,6 +6,7 @@
 local read_counter, read_call = use('arguments')
 local credit = algorithm(CREDIT)
 
+-- A time before every draw.
 local LONG_AGO = 1
 
 local function read_credits(quota, stored, at, now)
