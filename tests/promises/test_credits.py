@@ -24,6 +24,12 @@ from tests.support.policy import keyed_client, make_account, make_plan
 QUOTAS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
 
 
+def set_rate(account, rate):
+    limit = account.plan.limits.get()
+    limit.rate = rate
+    limit.save()
+
+
 def credits_spent(account):
     """In Redis."""
     return sum(credit.used for credit in limiter.charge(account, 0).credits)
@@ -86,9 +92,7 @@ def test_use_that_the_statement_puts_on_credits_does_not_stay_on_the_quota_too(s
     account = make_account(make_plan("2/day"))
     account.credits.create(meter="cost", units=40)
     first = limiter.reserve(account, 3)
-    limit = account.plan.limits.get()
-    limit.rate = "50/day"
-    limit.save()
+    set_rate(account, "50/day")
     site.wait(1)
     second = limiter.reserve(account, 8)
     first.settle(25)
@@ -283,9 +287,7 @@ def test_after_any_work_one_run_leaves_the_credits_that_the_statement_does(redis
             elif step == "grant":
                 account.credits.create(meter="cost", units=units)
             elif step == "edit":
-                row = account.plan.limits.get()
-                row.rate = f"{units}/day"
-                row.save()
+                set_rate(account, f"{units}/day")
             elif step == "run":
                 periodic.run()
             site.wait(1 / 8)
@@ -304,9 +306,7 @@ def test_a_prepaid_estimate_comes_back_after_the_plan_has_gained_a_quota(site, a
     account = make_account(make_plan({"rate": "0/day", "algorithm": algorithm}))
     account.credits.create(meter="cost", units=40)
     reservation = limiter.reserve(account, 25)
-    limit = account.plan.limits.get()
-    limit.rate = "15/day"
-    limit.save()
+    set_rate(account, "15/day")
     site.wait(1)
     assert limiter.admit(account, cost=25)
     reservation.settle(0)
@@ -383,9 +383,7 @@ def test_estimates_from_either_side_of_a_raise_come_back_whole(site):
     account = make_account(make_plan("8/day"))
     account.credits.create(meter="cost", units=25)
     first = limiter.reserve(account, 25)
-    limit = account.plan.limits.get()
-    limit.rate = "25/day"
-    limit.save()
+    set_rate(account, "25/day")
     site.wait(1)
     second = limiter.reserve(account, 25)
     first.settle(0)
@@ -425,9 +423,7 @@ def test_a_refund_that_redis_cannot_find_is_made_good_by_the_next_run(site):
     account.credits.create(meter="cost", units=40)
     site.wait(30)
     first = limiter.reserve(account, 3)
-    limit = account.plan.limits.get()
-    limit.rate = "25/day"
-    limit.save()
+    set_rate(account, "25/day")
     site.wait(1)
     second = limiter.reserve(account, 25)
     first.settle(0)
