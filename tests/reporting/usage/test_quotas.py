@@ -382,7 +382,8 @@ def test_a_batch_from_before_a_reset_is_history_but_not_quota(clock, customer):
 
 
 def test_an_evicting_redis_is_repaired_and_named(configure, clock, customer):
-    with RedisServer("maxmemory 4mb", "maxmemory-policy allkeys-lru") as redis:
+    evicting = ("maxmemory 4mb", "maxmemory-policy allkeys-lru", "maxmemory-samples 64")
+    with RedisServer(*evicting) as redis:
         configure(redis.url)
         client, tick = customer("10/month"), watching()
         [finding] = [finding for finding in health.report() if finding.name == "Eviction"]
@@ -390,9 +391,10 @@ def test_an_evicting_redis_is_repaired_and_named(configure, clock, customer):
         spend(client, 4)
         [key] = redis.client.keys(f"*{{{client.account.subject}}}")
         redis.client.restore(key, 0, redis.client.dump(key), replace=True, idletime=9999)
-        for number in range(5000):
-            redis.client.set(f"page:{number}", bytes(20_000))
-            redis.client.touch(*redis.client.keys("*{rl}*"))  # only the quota goes
+        redis.client.set("page:new", bytes(100_000))
+        page = redis.client.dump("page:new")
+        for number in range(500):  # the quota goes first, and then only pages
+            redis.client.restore(f"page:{number}", 0, page, idletime=5000)
             if not redis.client.exists(key):
                 break
         assert redis.client.delete(*redis.client.keys("page:*")) and not redis.client.exists(key)
