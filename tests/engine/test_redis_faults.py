@@ -97,7 +97,9 @@ def test_requests_are_served_and_limited_and_then_charged_once(rig, urls, fault)
     )  # nothing is tried twice
     if fault is not killed:  # which loses what it had counted
         served = len(traffic.answers)
-        assert served - traffic.waited <= used(urls[0], steady) <= served
+        # Each process hands in what it served alone, and has four seconds to.
+        eventually(lambda: used(urls[0], steady) >= served - traffic.waited, within=4)
+        assert used(urls[0], steady) <= served
 
 
 def test_a_restart_between_two_requests_goes_unnoticed_or_nearly(rig, urls):
