@@ -19,7 +19,7 @@ from ratelimits.models import Checkpoint, Quota
 from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.rows import counter_of, credit_places, place
 from ratelimits.reporting.usage.meters import CLOSES_AFTER
-from ratelimits.reporting.usage.upserts import upsert
+from ratelimits.reporting.usage.upserts import chunks, upsert
 
 LASTS = CLOSES_AFTER * 1000  # milliseconds: as long as a call may take to be tallied
 ARRIVE_WITHIN = 2000  # all but slow calls
@@ -51,6 +51,14 @@ def current(using: str) -> QuerySet[Checkpoint]:
     return Checkpoint.objects.using(using).filter(restored_at__gt=clock.now() * 1000 - LASTS)
 
 
+def of(using: str, places: Iterable[int | None]) -> dict[int | None, Checkpoint]:
+    """The current ones of these quotas, by digest."""
+    found: dict[int | None, Checkpoint] = {}
+    for some in chunks(list(set(places))):
+        found |= current(using).in_bulk(some, field_name="digest")
+    return found
+
+
 def are_settling() -> bool:
     """Whether late units are still due for a recent restore."""
     now, points = clock.now() * 1000, current(router.db_for_write(Checkpoint))
@@ -70,7 +78,7 @@ def prune() -> None:
 def take(using: str, repairs: Collection[Repaired], lost_at: float) -> None:
     """Of the quotas that need one. Call it under the repair's own Run.lock. Raises Unavailable."""
     by_place = {each.row.digest: each for each in repairs}
-    known, points = current(using).in_bulk(list(by_place), field_name="digest"), []
+    known, points = of(using, by_place), []
     for quota in (each for each in repairs if not counter_of(each.row.counter).credit):
         credits = [by_place[digest] for digest in credit_places(quota.row) if digest in by_place]
         if point := _due(quota, credits, known.get(quota.row.digest), lost_at):

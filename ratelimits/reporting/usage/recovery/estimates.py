@@ -6,10 +6,9 @@ Only those that it may have lost. Any other may just have been settled, and woul
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ratelimits.models import Checkpoint, Hold
+from ratelimits.models import Hold
 from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.recovery import checkpoints
-from ratelimits.reporting.usage.upserts import chunks
 
 _RESTORED_WITHIN = 4000  # milliseconds; a restore could swallow an estimate that is made meanwhile
 
@@ -22,9 +21,7 @@ class Exposed(NamedTuple):
 def exposed(using: str, held: Collection[Hold], lost_at: float) -> Exposed:
     """Those from around the last loss, until their subject's checkpoint can account for them."""
     places = {hold: holds.place_of(hold) for hold in held if hold.at <= lost_at + _RESTORED_WITHIN}
-    points: dict[int, Checkpoint] = {}
-    for some in chunks(list(set(places.values()))):
-        points |= checkpoints.current(using).in_bulk(some, field_name="digest")
+    points = checkpoints.of(using, places.values())
     unplaced, subjects = [], set[str]()
     for hold, digest in places.items():
         point = points.get(digest)

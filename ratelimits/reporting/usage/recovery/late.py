@@ -47,10 +47,9 @@ def _place(spent: Spent, subject: str) -> int:
 
 
 def _leads(using: str, digests: Collection[int]) -> dict[int, "_Lead"]:
-    leads: dict[int, _Lead] = {}
-    for some in chunks(list(digests)):
-        points = checkpoints.current(using).in_bulk(some, field_name="digest")
-        rows = Quota.objects.using(using).in_bulk(list(points), field_name="digest")
+    points, leads = checkpoints.of(using, digests), dict[int, "_Lead"]()
+    for some in chunks(list(points)):
+        rows = Quota.objects.using(using).in_bulk(some, field_name="digest")
         leads |= {digest: _Lead(points[digest], row) for digest, row in rows.items()}
     return leads
 
