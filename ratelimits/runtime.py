@@ -188,6 +188,11 @@ def run_overdue_jobs(**kwargs: Any) -> None:
     _current.scheduler.run_overdue()
 
 
+def stalls() -> bool:
+    """Whether this process's jobs have had to wait long for a request."""
+    return _current.scheduler.stalls
+
+
 def reset_schema() -> None:
     """`reset`, for the current schema alone if each has its own parts."""
     if schemas.layout().apart:

@@ -15,6 +15,7 @@ from ratelimits.job_connections import IDLE_AFTER, JobConnections
 logger = logging.getLogger("ratelimits")
 
 STALLED_AFTER = 1.0  # seconds without a sign of life from the thread
+_LONG_STALL = 10.0  # no busy thread is that late
 _TICK = 0.025
 _HELD_UP_AFTER = 0.2  # seconds behind other jobs; then one that may block gets a thread of its own
 _PAUSE_AFTER_FAILURE = 1.0
@@ -97,7 +98,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._jobs: list[Job] = []
         self._sql_thread: SQLThread | None = None  # made late, so that gevent has patched it
-        self._stopped = False
+        self._stopped = self.stalls = False
         self._seen_alive = float("inf")
 
     def add(self, seconds: float, work: Callable[[], object], may_block: bool = False) -> None:
@@ -114,7 +115,8 @@ class Scheduler:
     def run_overdue(self) -> None:
         """Do the thread's work if it does none, as under uWSGI's default or between serverless
         invocations."""
-        if monotonic() - self._seen_alive > STALLED_AFTER:
+        if (silent_for := monotonic() - self._seen_alive) > STALLED_AFTER:
+            self.stalls |= silent_for > _LONG_STALL
             for job in self._jobs:
                 if job.claim():
                     job.run(_REST_IN_REQUESTS)

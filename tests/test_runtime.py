@@ -73,6 +73,14 @@ def test_under_uwsgi_with_threads_off_each_request_does_what_is_due(monkeypatch)
     assert set(threading.enumerate()) <= threads
 
 
+def test_only_a_long_wait_for_a_request_counts_as_a_stall(no_threads):
+    runtime.every(1, lambda: None)
+    for seconds, stalls in [(2, False), (60, True)]:
+        no_threads(seconds)
+        runtime.run_overdue_jobs()
+        assert runtime.stalls() is stalls
+
+
 def test_a_thread_that_was_frozen_leaves_the_work_to_the_request_that_thawed_it(monkeypatch):
     ticks, ran = itertools.count(step=60), []  # a minute passes whenever anyone looks
     monkeypatch.setattr(scheduler, "monotonic", lambda: next(ticks))

@@ -33,7 +33,7 @@ NO_ORIGIN = Origin()
 
 class Lifeline:
     """Exists as long as an admission does, so that one which is dropped unsettled still frees its
-    concurrency slot and stops counting as load."""
+    concurrency slot, and stops counting as load or as under way."""
 
 
 class Admission(NamedTuple):

@@ -14,6 +14,7 @@ from ratelimits.engine.leases import leases
 from ratelimits.engine.store import store
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, subject_of
+from ratelimits.reporting.usage.tallies import tallies
 
 
 async def decide(
@@ -47,6 +48,8 @@ async def decide(
         if not decision.allowed:
             decision = await waiting.across_overrides(aio, caller, route, subjects, cost, decision)
             refusal = refusals.of_decision(decision, cost, limits)
+        elif limits.budget.quotas.counters and not decision.delay:  # or it began as it waited
+            tallies().under_way.begin(lifeline, limits.budget, subjects, cost, decision)
 
     took = monotonic() - started
     return Admission(

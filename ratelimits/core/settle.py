@@ -7,18 +7,22 @@ from time import monotonic
 
 from ratelimits.core.admission import Admission, Outcome
 from ratelimits.core.refusals import Refusal
+from ratelimits.core.routes import Route
 from ratelimits.core.shedding import in_flight
 from ratelimits.engine import clock
-from ratelimits.engine.budget import Budget
-from ratelimits.engine.counters import Counter
+from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.counters import COST, REQUESTS, Counter
+from ratelimits.engine.decision import Refunded
 from ratelimits.engine.store import store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage.batches import ALLOWED, HUNG_UP, SHADOW, Event
 from ratelimits.reporting.usage.tallies import tallies
+from ratelimits.reporting.usage.under_way import Ending, final_charges
 
 logger = logging.getLogger("ratelimits.refusals")
+_NO_REFUND = Refunded()
 
 
 async def settle(
@@ -37,38 +41,60 @@ async def settle(
 
     if admission.refusal:
         _report_refusal(admission, admission.refusal)
-    elif limits and outcome is Outcome.REFUSED_LATER:  # whatever refused it reports that
-        # All comes back but the slots, which have no period and were freed above.
-        admission = await _refund(aio, admission, limits.budget.only(lambda c: c.rate.period))
     elif limits:
-        if outcome is not Outcome.HUNG_UP and route.waives(outcome is not Outcome.SUCCEEDED):
-            admission = await _refund(aio, admission, limits.budget.costs)
-        _tally(admission, outcome, part_of_another)
+        waived, back, paid = _waived(route, outcome), _NO_REFUND, admission
+        if waived:
+            admission, back = await _refund(aio, admission, limits.budget, waived)
+        is_tallied = _tally_apart(paid, limits.budget, waived, back, part_of_another)
+        if outcome is not Outcome.REFUSED_LATER:  # whatever refused it reports that
+            _tally(admission, outcome, part_of_another, () if is_tallied else admission.subjects)
     return admission
 
 
-async def _refund(aio: bool, admission: Admission, budget: Budget) -> Admission:
-    decision, cost = admission.decision, admission.cost
+def _waived(route: Route, outcome: Outcome) -> tuple[str, ...]:
+    """The meters whose units come back."""
+    if outcome is Outcome.REFUSED_LATER:
+        return COST, REQUESTS
+    is_free = outcome is not Outcome.HUNG_UP and route.waives(outcome is not Outcome.SUCCEEDED)
+    return (COST,) if is_free else ()
+
+
+async def _refund(
+    aio: bool, admission: Admission, budget: Budget, waived: tuple[str, ...]
+) -> tuple[Admission, Refunded]:
+    decision, cost, back = admission.decision, admission.cost, _NO_REFUND
     if decision is not None:
+        # Slots have no period, and are free already.
+        budget = budget.only(lambda c: c.rate.period) if REQUESTS in waived else budget.costs
         back = await store().refund(aio, budget, admission.subjects, cost, decision)
-        if decision.credits and back.at:
-            tallies().refunded(budget, admission.subjects, cost, decision, back)
         decision = decision.refunded(cost)
-    return admission._replace(cost=0, decision=decision)
+    return admission._replace(cost=0, decision=decision), back
 
 
-def _tally(admission: Admission, outcome: Outcome, part_of_another: bool) -> None:
+def _tally_apart(
+    paid: Admission, budget: Budget, waived: tuple[str, ...], back: Refunded, has_no_event: bool
+) -> bool:
+    """Note what the limits were paid, if the call's Event cannot. Returns whether it did."""
+    decision, has_quotas = paid.decision, budget.quotas.counters
+    if decision is None or not (has_quotas or decision.degraded):
+        return False
+    was_held = tallies().under_way.end(paid.lifeline)
+    needs_charge = (has_no_event or decision.degraded) and REQUESTS not in waived
+    if is_apart := bool(was_held or needs_charge or (waived and decision.credits)):
+        ending = Ending(was_held, waived, back)
+        tallies().charges.extend(final_charges(budget, paid.subjects, paid.cost, decision, ending))
+    return is_apart
+
+
+def _tally(admission: Admission, outcome: Outcome, part_of_another: bool, payers: Subjects) -> None:
     caller, limits, decision = admission.caller, admission.limits, admission.decision
     assert caller and limits
     at = clock.now() * 1000 if decision is None else decision.at
-    endpoint, subjects, cost = admission.route.label, admission.subjects, admission.cost
-    if decision is not None and (part_of_another or decision.degraded):
-        tallies().spent(limits, subjects, cost, decision)
-        subjects = ()  # the quotas' ledger has the charge now, so the event must not repeat it
+    endpoint, cost = admission.route.label, admission.cost
     if not part_of_another:
         code = HUNG_UP if outcome is Outcome.HUNG_UP else ALLOWED
         crashed, took = outcome is Outcome.CRASHED, monotonic() - admission.started
-        call = (at, caller, endpoint, limits, subjects)
+        call = (at, caller, endpoint, limits, payers)
         tallies().events.append(Event(*call, code, None, cost, crashed, took, admission.deciding))
     for counter in () if decision is None else decision.shadowed:
         tallies().events.append(Event(at, caller, endpoint, limits, (), SHADOW, counter))

@@ -14,7 +14,7 @@ from ratelimits.core.admission import Lifeline
 from ratelimits.core.routes import Route
 from ratelimits.engine import clock, io
 from ratelimits.engine.budget import Budget, Subjects
-from ratelimits.engine.counters import Counter, identify
+from ratelimits.engine.counters import COST, REQUESTS, Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import HIT, HOLD, PEEK, Call
 from ratelimits.engine.rates import Algorithm, Rate
@@ -22,6 +22,8 @@ from ratelimits.engine.slots import Held, new_token
 from ratelimits.engine.store import store
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import plan_of
+from ratelimits.reporting.usage.tallies import tallies
+from ratelimits.reporting.usage.under_way import Ending, final_charges
 
 ASYNC_HELD = 100
 _POLL = 0.05
@@ -85,15 +87,26 @@ class Turn(NamedTuple):
             decision = await self._ask(aio, token, refused.max_wait)
             if decision.allowed:
                 self._slot(token, decision)  # so that it is renewed meanwhile
-                await io.sleep(aio, decision.delay)
+                await self._sleep(aio, decision)
             await seat.release(aio)
         except CancelledError:
             if decision.allowed:  # it has paid for a turn that it will not take
-                await store().refund(aio, self.budget, self.subjects, self.cost, decision, token)
+                await self._give_back(aio, decision, token)
             raise
         finally:
             seat.abandon()
         return decision
+
+    async def _sleep(self, aio: bool, paid: Decision) -> None:
+        if paid.delay:
+            tallies().under_way.begin(self.lifeline, self.budget, self.subjects, self.cost, paid)
+        await io.sleep(aio, paid.delay)
+
+    async def _give_back(self, aio: bool, paid: Decision, token: int) -> None:
+        call = (self.budget, self.subjects, self.cost, paid)
+        back = await store().refund(aio, *call, token)
+        ending = Ending(tallies().under_way.end(self.lifeline), (COST, REQUESTS), back)
+        tallies().charges.extend(final_charges(*call, ending))
 
     async def _ask(self, aio: bool, token: int, left: float) -> Decision:
         mode = HOLD  # a bucket books a turn. Other limits are asked again when they have room.

@@ -79,7 +79,7 @@ class Keeper:
 
     def _free_again(self) -> None:
         counting = store()
-        while self.unfreed and not (counting.server and counting.server.down_since):
+        while self.unfreed and not counting.is_down:
             held = self.unfreed.pop()
             free = Call(CHARGE, 0, times=-1, token=held.token)
             if io.run(counting.run(False, held.budget, held.subjects, free)).degraded:

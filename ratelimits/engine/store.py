@@ -61,6 +61,10 @@ class Store:
     def processes(self) -> int:
         return self.fallback.processes
 
+    @property
+    def is_down(self) -> bool:
+        return bool(self.server and self.server.down_since)
+
     async def hit(
         self,
         aio: bool,

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.tallies import tallies
 class Reservation:
     """An estimate that the limits hold. `settle` replaces it with the real figure, once.
 
-    It comes back by itself when its `with` block or its request ends, unless a task has its ticket.
+    It comes back when its `with` block, request or process ends, unless a task has its ticket.
     """
 
     def __init__(
@@ -48,11 +48,19 @@ class Reservation:
     @property
     def ticket(self) -> str:
         """For `limiter.settle` in a task."""
+        if self._units and not self._name:  # it may now outlive this process
+            unclaimed = self._estimate._replace(units=0, claimed=-self._units)
+            self._metering.tally([], estimate=unclaimed)
         self._name, paid = self._name or secrets.token_hex(8), self.decision
         each = [(per, d.at, d.degraded) for per, d in (paid.parts or {0: paid}).items()]
         payer, meter, label = self._metering
         held = {"paid": [self._units, self._name, each], "owed": paid.owed}
         return payer.dump(**held, meter=meter, label=label)
+
+    @property
+    def _estimate(self) -> Estimate:
+        made = Estimate.begin(self._metering.payer.counted, self.decision, self._units)
+        return made._replace(claimed=0) if self._name else made
 
     def settle(self, units: int) -> None:
         io.run(self._settle(False, units))
@@ -73,7 +81,7 @@ class Reservation:
 
     async def _end(self, aio: bool, units: int) -> None:
         """What the estimate covered counts when it was reserved, and the rest from now."""
-        held, self._units = self._units, 0
+        estimate, held, self._units = self._estimate, self._units, 0
         covered, now = min(units, held), clock.now() * 1000
         more, first, back = Decision(True, at=now), False, Refunded()
         owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
@@ -86,10 +94,7 @@ class Reservation:
             if first and units > held:
                 more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
-            at = self.decision.at  # by Redis's clock, which may be ahead
-            when = max(back.at, at) if back.at and not owed else 0
-            holders = _holders(self._metering, self.decision)
-            ended = Estimate(holders, at, -held, when, owed, held - covered, back.kept)
+            ended = estimate.end(held - covered, back, owed)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
             billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
@@ -105,7 +110,7 @@ class Reservation:
 
     def _redis_is_down(self) -> bool:
         with schemas.inside(self._metering.payer.schema):
-            return bool((server := store().server) and server.down_since)
+            return store().is_down
 
     async def _give_back(self, aio: bool, units: int, owed: bool) -> Refunded:
         if not self._metering.payer.counted:
@@ -171,17 +176,10 @@ async def _reserve(aio: bool, who: Any, units: int, meter: str, label: str | Non
         raise as_exception(of_decision(decision, units, charged_to=metering.meter))
     reservation = Reservation(metering, units, decision)
     if units:
-        told = 0 if decision.degraded else decision.at
-        estimate = Estimate(_holders(metering, decision), decision.at, units, told)
-        metering.tally([], estimate=estimate)
+        metering.tally([], estimate=Estimate.begin(metering.payer.counted, decision, units))
     if not isinstance(who, str | Account) and (admissions := under_way(django_request(who))):
         admissions.releases.append(reservation.release)
     return reservation
-
-
-def _holders(metering: Metering, paid: Decision) -> list[Counted]:
-    """The limits that SQL keeps an estimate for. In an outage, shorter ones never get it."""
-    return [pair for pair in metering.payer.counted if pair[0].is_quota or not paid.degraded]
 
 
 def settle(ticket: str, units: int) -> None:

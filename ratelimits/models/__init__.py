@@ -16,6 +16,7 @@ from ratelimits.models.customers.members import Membership
 from ratelimits.models.customers.overrides import Override
 from ratelimits.models.history import (
     Checkpoint,
+    Claim,
     Hold,
     MeterTotal,
     MeterUsage,
@@ -46,6 +47,7 @@ __all__ = [
     "Ban",
     "Change",
     "Checkpoint",
+    "Claim",
     "Controls",
     "Credit",
     "Delivery",

@@ -207,7 +207,7 @@ class Quota(models.Model):
 
 
 class Hold(models.Model):
-    """What unsettled reservations of one instant hold of a quota. Times are Unix milliseconds."""
+    """What one instant's reservations and slow calls hold of a quota. Times are Unix ms."""
 
     digest = models.BigIntegerField(unique=True, editable=False)  # of its Quota's, and `at`
     subject = models.CharField(max_length=100, db_index=True)
@@ -218,6 +218,20 @@ class Hold(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+class Claim(models.Model):
+    """The part of a Hold that ends with its process."""
+
+    sender = models.CharField(max_length=32)  # Sender.name
+    hold = models.BigIntegerField()  # its digest
+    units = models.BigIntegerField(db_index=True)  # negative if the end has arrived first
+
+    class Meta:
+        default_permissions = ()
+        constraints = (
+            models.UniqueConstraint(fields=("sender", "hold"), name="ratelimits_one_claim"),
+        )
 
 
 class Checkpoint(models.Model):
@@ -286,6 +300,7 @@ class Run(models.Model):
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
     unrepaired_at = models.FloatField(db_default=0)  # the same, until every quota is restored
+    stalled_at = models.FloatField(db_default=0)  # Unix time: the last batch with Contents.stalls
 
     class Meta:
         default_permissions = ()

@@ -12,7 +12,7 @@ from ratelimits.reporting.alerts import evaluation as alerts
 from ratelimits.reporting.alerts.sending import delivery
 from ratelimits.reporting.billing import closing, telling
 from ratelimits.reporting.usage import carrying, collection, retention
-from ratelimits.reporting.usage.recovery import credits
+from ratelimits.reporting.usage.recovery import claims, credits
 from ratelimits.reporting.usage.tallies import tallies
 
 INTERVAL = 30.0  # seconds
@@ -49,6 +49,7 @@ def _collect() -> None:
         tallies().keeper.save()
         tallies().keeper.save_leftovers()
         credits.mark_due()
-        collection.collect()
+        if collection.collect() and claims.end_abandoned():
+            collection.collect()
         carrying.carry_use()
         tallies().keeper.follow_restores()

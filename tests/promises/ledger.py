@@ -128,6 +128,10 @@ class Ledger:
                 self._windows[limit] = self._window(limit, now)
         return charge
 
+    def add_slow_call(self, now, cost):
+        has_quota = any(x.meter == "cost" and x.is_quota for x in self.amounts)
+        return self.add(now, "cost", cost, held=has_quota)
+
     def credits_left(self, now):
         return sum(credit.left for credit in self.credits if credit.expires > now)
 

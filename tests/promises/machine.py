@@ -14,7 +14,16 @@ from ratelimits.policy import live
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR, MINUTE, SECONDS, Calendar, Credit, Ledger, Limit
-from tests.promises.site import ADAPTERS, FORBIDDEN, LIMITED, RECOVERY, SERVED, UNAVAILABLE, Site
+from tests.promises.site import (
+    ADAPTERS,
+    FORBIDDEN,
+    LIMITED,
+    RECOVERY,
+    SERVED,
+    UNAVAILABLE,
+    Site,
+    SlowCall,
+)
 from tests.support.policy import keyed_client, make_account, make_plan
 
 STARTS = [  # shortly before a month's end, a leap day, and each change of the clocks
@@ -46,6 +55,7 @@ class Promises(RuleBasedStateMachine):
         self.redis, self.site, self.ledger = redis, None, Ledger()
         self.override = self.next_plan = self.access_rule = self.frozen_at = None
         self.scoped = self.quotas_lost = self.restoring = self.terms_wait = False
+        self.slow_calls = []
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
     def teardown(self):
@@ -172,6 +182,29 @@ class Promises(RuleBasedStateMachine):
             self._use("cost", cost)
             for meter, need in needs.items():
                 self.ledger.add(self.now, meter, need)
+
+    @precondition(lambda self: not (self.account.suspended or self.access_rule or self.scoped))
+    @rule(size=sizes)
+    def begin_a_slow_call(self, size):
+        cost = size if isinstance(size, int) else max(self._room("cost")[0], 1)
+        try:
+            call = SlowCall(self.account, cost)
+        except SQLUnavailable:
+            self._judge(UNAVAILABLE, {})
+            return
+        self._limits()
+        self._judge(SERVED if call else LIMITED, {"cost": cost, "tokens": 1})
+        if call:
+            self.slow_calls.append((call, self.ledger.add_slow_call(self.now, cost)))
+            self._wait(RECOVERY)
+
+    @precondition(lambda self: self.slow_calls)
+    @rule(refunded=st.booleans())
+    def end_a_slow_call(self, refunded):
+        call, charge = self.slow_calls.pop(0)
+        call.end(refunded)
+        self.ledger.settle(self.now, charge, 0 if refunded else charge.units, self.site.sql_up)
+        self.history += [(charge.at, "requests", not refunded), (charge.at, "cost", charge.units)]
 
     @rule(tokens=units, retried=st.booleans())
     def charge(self, tokens, retried):
@@ -478,6 +511,8 @@ class Promises(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
+        while self.slow_calls:  # a graceful stop waits for them
+            self.end_a_slow_call(refunded=False)
         self.site.restart()
         if not self.site.redis_up:
             self.ledger.lose_redis(self.now, self.site.redis_up)

@@ -23,15 +23,20 @@ from rest_framework.decorators import api_view
 from rest_framework.response import Response
 
 from ratelimits import limiter, runtime, scheduler
+from ratelimits.core.admission import Outcome
+from ratelimits.core.decide import decide
+from ratelimits.core.routes import Route
+from ratelimits.core.settle import settle
 from ratelimits.decorators import cost, rate_limit
-from ratelimits.engine import clock
+from ratelimits.engine import clock, io
 from ratelimits.engine.backends.node import Node
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.protocol import PEEK
 from ratelimits.engine.store import store
 from ratelimits.policy import live
-from ratelimits.policy.accounts import account_counters
+from ratelimits.policy.accounts import account_caller, account_counters
 from ratelimits.policy.cache import SQLUnavailable
+from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.recovery import keeper
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.testing import manual_clock
@@ -83,6 +88,22 @@ urlpatterns = [
 ]
 
 
+class SlowCall:
+    """A call that lasts until it is ended. It is false if it was refused."""
+
+    def __init__(self, account, cost):
+        route = Route.named(live.policy().current(), "/api/slow/")
+        self._admission = io.run(decide(account_caller(account.pk), route, cost))
+        if not self:
+            self.end()
+
+    def __bool__(self):
+        return not self._admission.refusal
+
+    def end(self, refunded=False):
+        io.run(settle(self._admission, Outcome.REFUSED_LATER if refunded else Outcome.SUCCEEDED))
+
+
 class Site(ExitStack):
     def __init__(self, redis, start):
         super().__init__()
@@ -91,6 +112,7 @@ class Site(ExitStack):
         self.clock = self.enter_context(manual_clock(start))
         self.enter_context(mock.patch.object(scheduler.Scheduler, "paused", False))
         self.enter_context(mock.patch.object(scheduler, "_start_thread", return_value=False))
+        self.enter_context(mock.patch.object(runtime, "stalls", return_value=False))
         self.enter_context(connection.execute_wrapper(self._run_query))
         self._use_an_empty_disk()
         self._put_timers_on_the_clock()
@@ -165,6 +187,12 @@ class Site(ExitStack):
             self.clock.set(moment)
             runtime.run_overdue_jobs()
             live.listener().listen()  # its own job leaves a database in memory alone
+
+    def run_for(self, seconds):
+        """With the periodic run at its usual pace."""
+        for _ in range(round(seconds / periodic.INTERVAL)):
+            self.wait(periodic.INTERVAL)
+            periodic.run()
 
     def _age_keys(self, seconds):
         self.redis.client.eval(_AGE_KEYS, 0, round(seconds * 1000))

@@ -17,7 +17,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS, moment
-from tests.promises.site import Site
+from tests.promises.site import Site, SlowCall
 from tests.promises.test_machine import SOAK
 from tests.support.policy import keyed_client, make_account, make_plan
 
@@ -67,9 +67,9 @@ def test_credits_stay_spent_while_their_usage_is_on_its_way(site):
     limiter.reserve(account, 9).settle(5)
     tallies().flush()
     limiter.charge(account, 30)
-    tallies().charges.clear()  # as if the call had yet to end
+    tallies().charges.clear()
     periodic.run()
-    site.wait(5 * HOUR)
+    site.wait(20)
     periodic.run()
     periodic.run()
     assert limiter.charge(account, 0).remaining == 5
@@ -153,53 +153,59 @@ def test_a_sliding_quota_that_is_always_full_wastes_no_credits(site):
     limiter.charge(account, 100)
     periodic.run()
     assert account.statement().lines["cost"].from_credits == 0
-    for _ in range(4):  # with a call always under way
-        assert limiter.admit(account, cost=3)
-        under_way = tallies().events.pop()
-        site.wait(2 * HOUR)
-        periodic.run()
-        tallies().events.append(under_way)
-    assert credits_spent(account) == 4 * 3
+    assert under_traffic(site, account) == credits_spent(account)
 
 
 @pytest.mark.parametrize("algorithm", QUOTAS)
 def test_credits_stay_spent_behind_a_slow_call_that_filled_the_quota(site, algorithm):
     account = make_account(make_plan({"rate": "50/day", "algorithm": algorithm}))
     account.credits.create(meter="cost", units=100)
-    assert limiter.admit(account, cost=50)
-    slow = tallies().events.pop()
+    slow = SlowCall(account, 50)
     assert limiter.admit(account, cost=100)
     for _ in range(2):
         periodic.run()
         site.wait(7 * MINUTE)
         assert credits_spent(account) == 100
-    tallies().events.append(slow)
+    slow.end()
     periodic.run()
     assert not limiter.admit(account, cost=2)
 
 
-def test_credits_that_a_killed_process_had_reserved_come_back(site):
+def test_credits_that_a_process_drew_just_before_it_was_killed_come_back_unasked(site):
     account = make_account(make_plan("0/day"))
     account.credits.create(meter="cost", units=1000)
     limiter.charge(account, 1)
     periodic.run()
     limiter.reserve(account, 999)
     site.kill()
-    for _ in range(14):
-        site.wait(HOUR)
-        periodic.run()
+    site.wait(HOUR)
+    site.run_for(MINUTE)
     assert limiter.admit(account, cost=999)
 
 
-def under_traffic(site, account, hours):
-    """Each run falls within a call of 100. Returns what those cost."""
-    for _ in range(hours):
-        assert limiter.admit(account, cost=100)
-        under_way = tallies().events.pop()
-        site.wait(HOUR)
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_they_come_back_within_a_minute_of_a_refusal(site, earlier):
+    account = make_account(make_plan("0/day"))
+    account.credits.create(meter="cost", units=1000 + earlier)
+    limiter.charge(account, earlier)
+    periodic.run()
+    limiter.reserve(account, 1000)
+    site.kill()
+    assert not limiter.admit(account, cost=1)
+    site.run_for(MINUTE)
+    assert limiter.admit(account, cost=1000)
+    periodic.run()
+    assert account.statement().lines["cost"].from_credits == 1000 + earlier
+
+
+def under_traffic(site, account):
+    """Each of three runs falls within a call of 100. Returns what those cost."""
+    for _ in range(3):
+        site.wait(periodic.INTERVAL)
+        under_way = SlowCall(account, 100)
         periodic.run()
-        tallies().events.append(under_way)
-    return 100 * hours
+        under_way.end()
+    return 300
 
 
 def test_a_surplus_comes_back_under_traffic_to_two_quotas(site):
@@ -207,7 +213,7 @@ def test_a_surplus_comes_back_under_traffic_to_two_quotas(site):
     account.credits.create(meter="cost", units=10_000)
     limiter.reserve(account, 40)
     site.kill()
-    assert under_traffic(site, account, 9) == credits_spent(account)
+    assert under_traffic(site, account) == credits_spent(account)
 
 
 def test_a_call_that_is_refunded_leaves_no_surplus_for_others_to_lose(site):
@@ -225,7 +231,7 @@ def test_a_call_that_is_refunded_leaves_no_surplus_for_others_to_lose(site):
         Client().get(
             "/api/middleware/?cost=100", headers={"X-API-Key": keyed_client(account).secret}
         )
-    assert 1 + under_traffic(site, account, 9) == credits_spent(account)
+    assert 1 + under_traffic(site, account) == credits_spent(account)
 
 
 @pytest.mark.parametrize("algorithm", QUOTAS)
@@ -281,8 +287,8 @@ def test_after_any_work_one_run_leaves_the_credits_that_the_statement_does(redis
             elif step == "charge":
                 limiter.charge(account, units)
                 served += units
-            elif step == "slow call" and limiter.admit(account, cost=units):
-                under_way.append(tallies().events.pop())
+            elif step == "slow call" and (call := SlowCall(account, units)):
+                under_way.append(call)
                 served += units
             elif step == "grant":
                 account.credits.create(meter="cost", units=units)
@@ -291,7 +297,8 @@ def test_after_any_work_one_run_leaves_the_credits_that_the_statement_does(redis
             elif step == "run":
                 periodic.run()
             site.wait(1 / 8)
-        tallies().events.extend(under_way)
+        for call in under_way:
+            call.end()
         for ticket in tickets:
             limiter.settle(ticket, 0)
         periodic.run()

@@ -35,7 +35,7 @@ def test_promises_1_to_4_hold_in_any_order_of_events(redis):
 @pytest.mark.parametrize(
     ("promise", "owner", "name", "broken"),
     [
-        (1, restore, "repair", lambda: 0),
+        (1, restore, "repair", lambda *stored_until: 0),
         (2, Reservation, "_give_back", AsyncMock(return_value=Refunded(STARTS[0] * 1000))),
         (3, meters.Totals, "add", lambda totals, charge: None),
         (4, decide, "screen", lambda *call: Ruling.LIMITED),

@@ -4,10 +4,10 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.decision import Kept
+from ratelimits.engine.decision import Decision, Kept, Refunded
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.subjects import Kind, is_one_of
@@ -44,7 +44,7 @@ class Event(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A reservation that is made or, with negative units, ended."""
+    """A reservation or a slow call that begins or, with negative units, ends."""
 
     counted: Sequence[tuple[Counter, str]]  # as in Charge
     at: float  # when it was made, in Unix milliseconds
@@ -53,6 +53,20 @@ class Estimate(NamedTuple):
     owed: bool = False  # as in Decision
     unused: int = 0  # of an ended one's units
     kept: Kept = ()  # of those
+    claimed: int = 0  # the change in the units that only this process can end
+
+    @classmethod
+    def begin(cls, counted: Sequence[tuple[Counter, str]], paid: Decision, units: int) -> Self:
+        """In an outage, limits of under a day never get it."""
+        holders = [pair for pair in counted if pair[0].is_quota or not paid.degraded]
+        return cls(holders, paid.at, units, 0 if paid.degraded else paid.at, claimed=units)
+
+    def end(self, unused: int, back: Refunded, owed: bool = False) -> "Estimate":
+        """`back` has a time even if nothing was unused, unless Redis missed the refund."""
+        told = max(back.at, self.at) if back.at and not owed else 0  # its clock may be ahead
+        return Estimate(
+            self.counted, self.at, -self.units, told, owed, unused, back.kept, -self.claimed
+        )
 
 
 class Charge(NamedTuple):
@@ -128,12 +142,23 @@ class Once(NamedTuple):
     metered: Sequence[Metered]
 
 
+class Claimed(NamedTuple):
+    """A change in how much of one hold only the sender can end."""
+
+    counter: str  # as in Spent
+    subject: str
+    at: int
+    units: int
+
+
 class Contents(NamedTuple):
     tallies: Sequence[Tally]
     spent: Sequence[Spent]
     names: dict[str, str]  # of tenants, by subject
     metered: Sequence[Metered] = ()
     once: Sequence[Once] = ()
+    claims: Sequence[Claimed] = ()
+    stalls: bool = False  # the sender has no thread between requests
 
     def pack(self) -> bytes:
         return zlib.compress(json.dumps(self, separators=(",", ":")).encode(), 1)
@@ -152,6 +177,8 @@ class Contents(NamedTuple):
                     Once(key, in_redis, _each(Spent, spent), _each(Metered, metered))
                     for key, in_redis, spent, metered in plain.once
                 ],
+                _each(Claimed, plain.claims),
+                plain.stalls,
             )
         except (zlib.error, TypeError) as error:
             raise ValueError(error) from None

@@ -62,11 +62,12 @@ def collect_if_due(seconds: float) -> bool:
     return is_due
 
 
-def collect() -> None:
+def collect() -> bool:
+    """Returns whether it stored every batch that was waiting."""
     began, server = clock.now(), store().server
     with Run.lock():
         Run.objects.update(collected_at=time.time())
-    if all([_save_inbox(), store_saved()]):
+    if is_complete := all([_save_inbox(), store_saved()]):
         meters.close(began)
     with _unless_redis_fails():
         try:
@@ -76,8 +77,9 @@ def collect() -> None:
             if server and server.sharded:  # its other nodes may be well
                 restore.repair()
             raise
-        if restore.repair():
+        if restore.repair(began if is_complete else 0):
             marks.check_for_loss()  # so that a rollback to before the repairs shows as one
+    return is_complete
 
 
 def store_waiting() -> None:

@@ -54,6 +54,6 @@ def prune() -> None:
         Hold.objects.filter(at__lt=(now - _RECEIPTS_KEPT.total_seconds()) * 1000).delete()
         checkpoints.prune()
         MeterTotal.objects.filter(seen_at__lt=moment(now) - _LABELS_KEPT).delete()
-        if (server := store().server) and server.down_since:  # batches may come again after it
+        if store().is_down:  # batches may come again after it
             Sender.objects.filter(seen_at__lt=moment(now - DAY)).update(seen_at=moment(now))
         Sender.objects.filter(seen_at__lt=moment(now) - _SENDERS_KEPT).delete()

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.batches import (
 from ratelimits.reporting.usage.inbox import Batch
 from ratelimits.reporting.usage.ledger import holds
 from ratelimits.reporting.usage.ledger.posting import post
-from ratelimits.reporting.usage.recovery import credits, late, marks
+from ratelimits.reporting.usage.recovery import claims, credits, late, marks
 from ratelimits.reporting.usage.slices import Table
 from ratelimits.reporting.usage.upserts import chunks, storable, upsert
 from ratelimits.subjects import OTHERS, Kind
@@ -85,7 +85,7 @@ def store_batches(batches: Iterable[Batch]) -> bool:
     with Run.lock() as using:
         totals, senders = Totals(), Senders(using)
         for batch in filter(senders.take, batches):
-            totals.add(unpack(batch))
+            totals.add(unpack(batch), batch.sender)
             if len(totals) >= MAX_ROWS:
                 break
         finished = len(totals) < MAX_ROWS
@@ -128,14 +128,19 @@ class Totals:
         self._last_used: dict[int, int] = {}
         self._spent: list[Spent] = []
         self._once: list[Once] = []
+        self._claims: dict[tuple[str, int], int] = defaultdict(int)
+        self._has_stalls = False
 
     def __len__(self) -> int:
         return len(self._usage) + len(self._refusals) + len(self._meters) + len(self._once)
 
-    def add(self, contents: Contents) -> None:
+    def add(self, contents: Contents, sender: str) -> None:
         self._names |= {subject: storable(name, 200) for subject, name in contents.names.items()}
         self._spent += contents.spent
         self._once += contents.once
+        self._has_stalls |= contents.stalls
+        for counter, subject, at, units in contents.claims:
+            self._claims[sender, holds.digest_of(counter, subject, at)] += units
         for tally in contents.tallies:
             self._add(tally)
         self._add_metered(contents.metered)
@@ -187,6 +192,9 @@ class Totals:
         ends = late.post(using, self._spent, ends)
         marks.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])
         marks.note_lowered(using, [*repeated, *(end.spent for end in ends)])
+        claims.post(using, self._claims)
+        if self._has_stalls:
+            Run.objects.update(stalled_at=clock.now())
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

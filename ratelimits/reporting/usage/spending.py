@@ -8,6 +8,7 @@ from ratelimits.engine.rates import DAY
 from ratelimits.reporting.usage.batches import (
     Amounts,
     Charge,
+    Claimed,
     Estimate,
     Spent,
     is_recorded,
@@ -26,7 +27,7 @@ def _followed(counted: Sequence[tuple[Counter, str]]) -> Iterator[tuple[Counter,
 
 
 def _held(estimate: Estimate, turn: int) -> Iterator[Spent]:
-    counted, at, units, told, owed, unused, kept = estimate
+    counted, at, units, told, owed, unused, kept, _ = estimate
     for counter, quota, subject in _followed(counted):
         if is_recorded(subject):
             own = (n for c, n in kept if (c.group, c.id) == (counter.group, counter.id))
@@ -60,6 +61,7 @@ class Spending:
         self._amounts: dict[tuple[Spent, float], dict[str, list[tuple[float, int]]]] = {}
         self._first: dict[tuple[Spent, float], float] = {}
         self._held: list[Spent] = []
+        self._claims: dict[tuple[str, str, int], int] = defaultdict(int)
 
     def add(
         self, quota: Spent, at: float, each: Iterable[tuple[str, Amounts]], exact: bool = False
@@ -82,7 +84,16 @@ class Spending:
         if charge.extra:
             self.add_charge(charge.extra, turn)
         if charge.estimate:
-            self._held += _held(charge.estimate, turn)
+            self._add_estimate(charge.estimate, turn)
+
+    def _add_estimate(self, estimate: Estimate, turn: int) -> None:
+        for held in _held(estimate, turn):
+            self._claims[held.counter, held.subjects[0], held.first] += estimate.claimed
+            if estimate.units or not estimate.claimed:  # or else only the claim changes
+                self._held.append(held)
+
+    def claims(self) -> list[Claimed]:
+        return [Claimed(*hold, units) for hold, units in self._claims.items() if units]
 
     def spent(self, brief: bool = False) -> list[Spent]:
         """If `brief`, each subject's units all get the time of its last."""

@@ -98,7 +98,7 @@ class Sums:
     def contents(self, brief: bool = False) -> Contents:
         """If `brief`, without the time of each call."""
         self._fold_addresses()
-        tallies = []
+        tallies, refused = [], []
         for (_, endpoint, limits, outcome, _), group in self._groups.items():
             plan = limits.plan.slug if limits and limits.plan else ""
             limit, limit_id = "", 0
@@ -112,12 +112,15 @@ class Sums:
                 for counter, quota in _quotas(limits):
                     each = _paid(counter, group.charged)
                     self._spending.add(quota._replace(turn=self._first_turn), group.first, each)
+            if group.counter and group.counter.credits:
+                refused += _credits_to_check(group.counter, subjects)
         return Contents(
             tallies,
-            self._spending.spent(brief),
+            [*self._spending.spent(brief), *refused],
             {subject: str(name) for subject, name in self._names.items() if name},
             [Metered(*alike, units) for alike, units in self._metered.items()],
             self._once,
+            self._spending.claims(),
         )
 
     def _fold_addresses(self) -> None:
@@ -144,6 +147,12 @@ def _paid(
 ) -> Iterator[tuple[str, Amounts]]:
     for payers, costs in calls.items():
         yield payers[quota.per], [(at, 1) for at, _ in costs] if quota.meter == REQUESTS else costs
+
+
+def _credits_to_check(quota: Counter, refused: Iterable[str]) -> list[Spent]:
+    """Redis may have drawn on them for a call that no process will report."""
+    accounts = list(set(filter(Kind.ACCOUNT.holds, refused)))
+    return [spent_of(credit, ())._replace(subjects=accounts) for credit in quota.credit_counters]
 
 
 def _metered(charge: Charge) -> list[Metered]:

@@ -5,24 +5,20 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from itertools import repeat, starmap
 from typing import TypeVar
 
 from ratelimits import runtime, schemas
 from ratelimits.engine.backends.server import Unavailable
-from ratelimits.engine.budget import Budget
-from ratelimits.engine.counters import COST, REQUESTS
-from ratelimits.engine.decision import Decision, Refunded
-from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.store import store
-from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage import metrics
-from ratelimits.reporting.usage.batches import SHADOW, Charge, Estimate, Event
+from ratelimits.reporting.usage.batches import SHADOW, Charge, Event
 from ratelimits.reporting.usage.inbox import Batch, Inbox
+from ratelimits.reporting.usage.recovery import claims
 from ratelimits.reporting.usage.recovery.keeper import Backlog, Keeper
 from ratelimits.reporting.usage.sums import Sums
+from ratelimits.reporting.usage.under_way import UnderWay
 
 T = TypeVar("T")
 
@@ -36,11 +32,13 @@ class Tallies:
         room = 200_000 if schemas.has_tables() else 0
         self.events: deque[Event] = deque(maxlen=room)
         self.charges: deque[Charge] = deque(maxlen=room)
+        self.under_way = UnderWay()
         self._store = store()  # built first, so closed last
         notices()
         self._inbox = Inbox(self._store)
         self.keeper = Keeper(self._store)
         self._name, self._number = secrets.token_hex(8), 0
+        self._claimed = 0  # units, by its batches so far
         self._unsent = Backlog()
         self._increases = collections.Counter[str]()  # of metrics, that no batch carries yet
         self._sending: tuple[Batch, dict[str, int]] | None = None  # Redis may have it already
@@ -53,29 +51,11 @@ class Tallies:
         self._times: list[float] = []
         self._opened = time.monotonic()
 
-    def spent(
-        self, limits: EffectiveLimits, subjects: tuple[str, ...], cost: int, paid: Decision
-    ) -> None:
-        """Note what a call finally paid to limits that its Event does not name."""
-        if not (paid.degraded or limits.budget.quotas.counters):
-            return
-        for counted, units in _by_meter(limits.budget, subjects, cost):
-            self.charges.append(Charge(counted, [(paid.at, units)], owed=paid.owed))
-
-    def refunded(
-        self, budget: Budget, subjects: tuple[str, ...], cost: int, paid: Decision, back: Refunded
-    ) -> None:
-        """Note what a call held for a while, or its draw on credits would look like a surplus."""
-        for counted, units in _by_meter(budget.quotas, subjects, cost):
-            held = Estimate(counted, paid.at, 0, max(back.at, paid.at), False, units, back.kept)
-            self.charges.append(Charge([], [], estimate=held))
-
     def tick(self) -> None:
         """Send twice a second, and as soon as the process is idle or an outage is over."""
         with self._lock:
             idle, age = not self._gather(), time.monotonic() - self._opened
-            server = self._store.server
-            outage_over = self._degraded and server and not server.down_since
+            outage_over = self._degraded and not self._store.is_down
             due = age >= _SEND_EVERY or self._count >= _MAX_EVENTS
             if due or outage_over or (idle and not self._sending):
                 self._seal()
@@ -89,6 +69,7 @@ class Tallies:
             self._send()
 
     def _gather(self) -> bool:
+        self.charges.extend(self.under_way.changes())
         if not (self.events or self.charges):
             return False
         if not self._count:
@@ -99,18 +80,20 @@ class Tallies:
         self._sums.add_charges(charges)
         times = [event.deciding for event in events if event.outcome != SHADOW]
         self._times += times
-        if self._store.server and self._store.server.down_since:
+        if self._store.is_down:
             self._degraded += len(times)
         return True
 
     def _seal(self) -> None:
-        if not self._count:
+        renews_claims = self._claimed and time.monotonic() - self._opened >= claims.RENEW_EVERY
+        if not (self._count or renews_claims):
             return
         sums, times, degraded = self._sums, self._times, self._degraded
         self._open(sums.turns.current + 1)
         self._number += 1
         contents = sums.contents(brief=self.keeper.unsaved.is_filling)
-        batch = Batch(self._name, self._number, contents.pack())
+        self._claimed += sum(claim.units for claim in contents.claims)
+        batch = Batch(self._name, self._number, contents._replace(stalls=runtime.stalls()).pack())
         self.keeper.keep(batch)
         self._unsent.forget(self.keeper.saved_up_to)
         self._unsent.add(batch)
@@ -134,15 +117,6 @@ class Tallies:
     def close(self) -> None:
         self.flush()
         self.keeper.close()
-
-
-def _by_meter(
-    budget: Budget, subjects: tuple[str, ...], cost: int
-) -> Iterator[tuple[list[Counted], int]]:
-    """The counters that a call is charged to, with its units."""
-    for meter, units in ((COST, cost), (REQUESTS, 1)):
-        if counted := [(c, subjects[c.per]) for c in budget.counters if c.takes(meter)]:
-            yield counted, units
 
 
 def _drain(queue: deque[T]) -> list[T]:

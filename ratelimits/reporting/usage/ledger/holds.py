@@ -1,4 +1,4 @@
-"""Unsettled reservations. No ledger has them, but a Redis that has lost them gets them back."""
+"""Open reservations and slow calls. No ledger has them, but a Redis that loses them gets them."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -58,8 +58,15 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
         hold.units += units
         if units <= 0:
             missed = change.told < max(hold.placed, 0 if change.owed else change.first)
-            ends.append(End(change, hold.placed, missed or is_stranded(change)))
+            is_lacking = not (hold.placed or change.owed)  # it ended before Redis was given it
+            ends.append(End(change, hold.placed, missed or is_lacking or is_stranded(change)))
     return ends
+
+
+def end_of(hold: Hold, units: int) -> Spent:
+    """Of up to so many of its units, with none of them used."""
+    (charge,), ending = as_charges([hold]), min(units, max(hold.units, 0))
+    return charge._replace(units=[-ending], unused=ending, told=int(clock.now() * 1000))
 
 
 def is_stranded(end: Spent) -> bool:
@@ -99,5 +106,10 @@ def place_of(hold: Hold) -> int:
     return place(quota_of(hold), hold.subject)
 
 
+def digest_of(counter: str, subject: str, at: int) -> int:
+    """Hold.digest."""
+    return digest(place(counter_of(counter), subject), at)
+
+
 def _digest(change: Spent) -> int:
-    return digest(place(counter_of(change.counter), change.subjects[0]), change.first)
+    return digest_of(change.counter, change.subjects[0], change.first)

@@ -4,8 +4,8 @@ Redis draws on them for estimates, and a ledger for final figures, so the two ca
 use differently between a quota and its credits. The statement goes by the ledger.
 
 Units that one count lacks and another has too many of are moved at once, which changes no total.
-Any further surplus of a credit may belong to calls that are under way. It is given back only when
-the longest of those would have been tallied.
+Any further surplus of a credit may belong to calls that SQL has yet to hear of. It is given back
+once every process has had time to report those.
 """
 
 import contextlib
@@ -13,6 +13,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from django.db.models import Q
+
+from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import COST
@@ -21,14 +24,13 @@ from ratelimits.engine.protocol import CHARGE, PEEK
 from ratelimits.engine.rates import HOUR
 from ratelimits.engine.store import store
 from ratelimits.models import Hold, Quota
-from ratelimits.reporting.usage import meters
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger, holds
 from ratelimits.reporting.usage.ledger.posting import Books
 from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, write
-from ratelimits.reporting.usage.recovery import owed
+from ratelimits.reporting.usage.recovery import claims, owed
 
-_LONGEST_CALL = 6 * HOUR
+_COMPARED_EVERY = HOUR  # while their account is idle
 _DATED = 1  # any time will do: a charge with none would count as a draw for the present call
 
 
@@ -60,28 +62,30 @@ class _Count:
 
 
 def mark_due() -> None:
-    """The credits whose surplus has waited long enough, or that have not been compared as long."""
-    unmarked = Quota.objects.filter(repair=Quota.Repair.NONE)
-    unmarked.filter(surplus_at__gt=0, surplus_at__lt=_due()).update(repair=Quota.Repair.RAISE)
+    """The credits that have a surplus, or have not been compared for long."""
+    due = Q(surplus__gt=0) | Q(surplus_at__lt=(clock.now() - _COMPARED_EVERY) * 1000)
+    unmarked = Quota.objects.filter(repair=Quota.Repair.NONE, surplus_at__gt=0)
+    unmarked.filter(due).update(repair=Quota.Repair.RAISE)
 
 
-def _due() -> float:
-    """All the calls from before this Unix millisecond have been tallied."""
-    return (meters.complete_until().timestamp() - _LONGEST_CALL) * 1000
+def realign(using: str, stored: BySubject, held: Collection[Hold], stored_until: float) -> None:
+    """For each meter that has a marked credit. Call it under Run.lock, before their repair.
 
-
-def realign(using: str, stored: BySubject, held: Collection[Hold]) -> None:
-    """For each meter that has a marked credit. Call it under Run.lock, before their repair."""
+    The ledgers have every batch that was sent before the Unix time `stored_until`.
+    """
     to_compare = {subject: rows for subject, rows in stored.items() if _marked_credits(rows)}
-    due = _due() if to_compare else 0
+    reported_until = stored_until - claims.longest_silence(using) if to_compare else 0
     for subject, books in holds.preview(using, to_compare, held).items():
         for meter, marked in _marked_credits(stored[subject]).items():
             with contextlib.suppress(Unavailable):
-                _realign(_billed(stored[subject], meter), marked, books, due)
+                _realign(_billed(stored[subject], meter), marked, books, reported_until)
 
 
-def _realign(billed: Sequence[Quota], marked: Sequence[Quota], books: Books, due: float) -> None:
+def _realign(
+    billed: Sequence[Quota], marked: Sequence[Quota], books: Books, reported_until: float
+) -> None:
     now, counts = _read([*billed, *marked], books)
+    due = now - (clock.now() - reported_until) * 1000  # by Redis's clock
     quotas, credits = counts[: len(billed)], []
     for credit in counts[len(billed) :]:
         if credit.in_redis.reset_after:

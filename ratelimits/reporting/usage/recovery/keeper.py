@@ -162,9 +162,9 @@ class Keeper:
         """Also stores the batches, for a successor that has to read quotas from SQL."""
         if Scheduler.paused or _databases() != self._databases:
             return
-        left, server = leftovers.gather(self.unsaved.batches(), self._store), self._store.server
+        left = leftovers.gather(self.unsaved.batches(), self._store)
         # With no copy in Redis the disk is first, as SQL may hang until the process is killed.
-        disk_first = self._uses_disk and bool(server and server.down_since)
+        disk_first = self._uses_disk and self._store.is_down
         on_disk = disk_first and leftovers.leave(left)
         try:
             if self.save():

@@ -25,8 +25,11 @@ from ratelimits.reporting.usage.recovery.checkpoints import Repaired
 from ratelimits.reporting.usage.upserts import chunks
 
 
-def repair() -> int:
-    """Repair the marked quotas that Redis can be reached for. Returns how many."""
+def repair(stored_until: float = 0) -> int:
+    """Repair the marked quotas that Redis can be reached for. Returns how many.
+
+    `stored_until` is as in `credits.realign`.
+    """
     runs = Run.objects.using(router.db_for_write(Run))
     unrepaired = runs.values_list("unrepaired_at", flat=True).first()
     marked = Quota.objects.using(router.db_for_write(Quota)).filter(repair__gt=Quota.Repair.NONE)
@@ -40,7 +43,7 @@ def repair() -> int:
         with Run.lock() as using:  # so that use from before a reset never comes back
             stored = _without_debtors(rows_of(using, subjects))
             held = list(holds.of(using, stored.keys()))
-            credits.realign(using, stored, held)
+            credits.realign(using, stored, held, stored_until)
             due = {subject: _due(rows) for subject, rows in stored.items()}
             repaired = _repair_all(using, stored, due, held)
         count, complete = count + repaired, complete and repaired == sum(map(len, due.values()))

@@ -1,0 +1,35 @@
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    dependencies = [
+        ("ratelimits", "0016_credit_surplus"),
+    ]
+
+    operations = [
+        migrations.AddField(
+            model_name="run",
+            name="stalled_at",
+            field=models.FloatField(db_default=0),
+        ),
+        migrations.CreateModel(
+            name="Claim",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("sender", models.CharField(max_length=32)),
+                ("hold", models.BigIntegerField()),
+                ("units", models.BigIntegerField(db_index=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(fields=("sender", "hold"), name="ratelimits_one_claim")
+                ],
+            },
+        ),
+    ]

@@ -1,0 +1,209 @@
+"""What calls and reservations hold while they last, and once their process has been killed."""
+
+import asyncio
+from unittest import mock
+
+import pytest
+from asgiref.sync import async_to_sync, sync_to_async
+from django.http import HttpResponse
+
+from ratelimits import limiter, runtime
+from ratelimits.engine import io
+from ratelimits.models import Claim, Endpoint, Hold
+from ratelimits.reporting import periodic
+from ratelimits.reporting.usage.tallies import tallies
+from tests.promises.ledger import DAY, HOUR, MINUTE
+from tests.promises.site import RECOVERY, SERVED, SlowCall
+from tests.support.policy import keyed_client, make_account, make_plan
+
+QUOTAS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+
+
+def customer(algorithm="fixed_window", quota=20, credits=80):
+    """Has 100 units in all."""
+    account = make_account(make_plan({"rate": f"{quota}/month", "algorithm": algorithm}))
+    if credits:
+        account.credits.create(meter="cost", units=credits)
+    return account
+
+
+def left(account):
+    return limiter.charge(account, 0).remaining
+
+
+def test_credits_stay_spent_however_long_a_call_lasts(site):
+    account = customer()
+    call = SlowCall(account, 70)
+    for _ in range(6):
+        site.wait(DAY / 3)
+        site.run_for(MINUTE)
+        assert left(account) == 30
+    call.end()
+    site.run_for(MINUTE)
+    assert left(account) == 30
+    assert account.statement().lines["cost"].from_credits == 50
+    assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+@pytest.mark.parametrize("adapter", ["middleware", "throttle", "decorator"])
+@pytest.mark.parametrize(("status", "in_the_end"), [(200, 30), (500, 100)])
+def test_a_restore_counts_a_request_that_is_under_way(site, adapter, status, in_the_end):
+    account, seen = customer(quota=100, credits=0), []
+    Endpoint.objects.create(match="/api/*", charge="successes")
+    periodic.run()
+
+    def view():
+        site.wait(2)
+        site.redis.client.flushall()
+        site.wait(RECOVERY)
+        seen.append(left(account))
+        return HttpResponse(status=status)
+
+    with mock.patch.multiple("tests.promises.site", HttpResponse=view, Response=view):
+        keyed_client(account).get(f"/api/{adapter}/?cost=70")
+    assert [*seen, left(account)] == [30, in_the_end]
+    site.run_for(MINUTE)
+    assert left(account) == in_the_end
+    assert account.statement().lines["cost"].used == 100 - in_the_end
+
+
+def test_a_quota_of_requests_is_restored_with_one_that_is_under_way(site):
+    account = make_account(make_plan({"rate": "1/day", "meter": "requests"}))
+    call = SlowCall(account, 0)
+    site.wait(2)
+    site.redis.client.flushall()
+    site.wait(RECOVERY)
+    assert not limiter.admit(account)
+    call.end(refunded=True)
+    assert limiter.admit(account)
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+@pytest.mark.parametrize("refunded", [False, True])
+def test_a_call_from_an_outage_counts_once_redis_is_back(site, algorithm, refunded):
+    account = customer(algorithm)
+    limiter.charge(account, 1)
+    periodic.run()
+    site.stop_redis()
+    call = SlowCall(account, 69)
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert left(account) == 30
+    call.end(refunded)
+    site.run_for(MINUTE)
+    assert left(account) == (99 if refunded else 30)
+
+
+def test_a_share_in_an_outage_leaves_out_a_call_that_another_process_has_under_way(site):
+    account = customer(quota=100, credits=0)
+    limiter.charge(account, 1)
+    call = SlowCall(account, 69)
+    site.wait(RECOVERY)
+    site.stop_redis()
+    site.kill()
+    assert call and not limiter.admit(account, cost=31)
+    assert limiter.admit(account, cost=30)
+
+
+@pytest.mark.parametrize("algorithm", QUOTAS)
+@pytest.mark.parametrize("hold", [SlowCall, limiter.reserve])
+def test_what_a_killed_process_held_comes_back_within_two_minutes(site, algorithm, hold):
+    account = customer(algorithm)
+    limiter.charge(account, 5)
+    held = hold(account, 70)
+    site.wait(2)
+    site.kill()
+    assert held and left(account) == 25
+    site.run_for(2 * MINUTE)
+    assert left(account) == 95
+    assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+def test_a_reservation_with_a_ticket_outlives_its_process(site):
+    account = customer()
+    with_ticket, without = limiter.reserve(account, 60), limiter.reserve(account, 10)
+    site.wait(2)
+    ticket = with_ticket.ticket
+    site.wait(1)
+    site.kill()
+    site.run_for(3 * MINUTE)
+    assert without and left(account) == 40
+    limiter.settle(ticket, 45)
+    site.run_for(MINUTE)
+    assert left(account) == 55
+
+
+def test_a_living_process_keeps_its_holds_through_a_long_outage_of_sql_and_redis(site):
+    account = customer()
+    call = SlowCall(account, 70)
+    site.run_for(MINUTE)
+    site.back_up_redis()
+    site.stop_redis()
+    site.sql_up = False
+    site.wait(HOUR)
+    site.sql_up = True
+    with mock.patch.object(tallies().keeper, "save"):  # the run is another process's, and is first
+        periodic.run()
+    site.start_redis()
+    site.run_for(2 * MINUTE)
+    assert call and left(account) == 30
+
+
+def test_a_process_that_was_taken_for_killed_is_still_charged(site):
+    account = customer()
+    call = SlowCall(account, 70)
+    site.wait(2)
+    with mock.patch.object(tallies(), "_seal"):
+        site.run_for(2 * MINUTE)
+        assert left(account) == 100
+    call.end()
+    site.run_for(MINUTE)
+    assert left(account) == 30
+
+
+def test_a_call_that_is_never_ended_stays_charged_and_is_not_held_for_good(site):
+    account = customer(quota=100, credits=0)
+    call = SlowCall(account, 70)
+    site.run_for(MINUTE)
+    assert Hold.objects.get().units == 70
+    del call
+    site.run_for(2 * MINUTE)
+    assert left(account) == 30
+    assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+@pytest.mark.parametrize(("hangs_up", "in_the_end"), [(False, 98), (True, 99)])
+def test_a_call_that_waits_for_its_turn_is_under_way(site, hangs_up, in_the_end):
+    paced = {"rate": "3/minute", "algorithm": "leaky_bucket", "max_delay": 30, "meter": "requests"}
+    account, seen = make_account(make_plan("100/month", paced)), []
+    assert site.call("admit", account, "", 1) == SERVED
+
+    @sync_to_async
+    def sleep(aio, seconds):
+        site.wait(2)
+        site.redis.client.flushall()
+        site.wait(RECOVERY)
+        seen.append(left(account))
+        if hangs_up:
+            raise asyncio.CancelledError
+
+    async def call():
+        await asyncio.gather(limiter.aadmit(account), return_exceptions=True)
+
+    with mock.patch.object(io, "sleep", sleep):
+        async_to_sync(call)()
+    site.run_for(MINUTE)
+    assert [*seen, left(account)] == [98, in_the_end]
+    assert not Hold.objects.exists()
+
+
+def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site):
+    account = customer()
+    with mock.patch.object(runtime, "stalls", return_value=True):
+        limiter.charge(account, 1)
+        periodic.run()
+    limiter.charge(account, 69)
+    tallies().charges.clear()  # it waits for that process's next request
+    site.wait(5 * HOUR)
+    site.run_for(2 * MINUTE)
+    assert left(account) == 30
