@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from time import monotonic
 
+from ratelimits.core import refunds
 from ratelimits.core.admission import Admission, Outcome
 from ratelimits.core.refusals import Refusal
 from ratelimits.core.routes import Route
@@ -62,13 +63,15 @@ def _waived(route: Route, outcome: Outcome) -> tuple[str, ...]:
 async def _refund(
     aio: bool, admission: Admission, budget: Budget, waived: tuple[str, ...]
 ) -> tuple[Admission, Refunded]:
-    decision, cost, back = admission.decision, admission.cost, _NO_REFUND
-    if decision is not None:
-        # Slots have no period, and are free already.
+    decision, cost = admission.decision, admission.cost
+    if decision is None:
+        return admission._replace(cost=0), _NO_REFUND
+    if tallies().under_way.is_held(admission.lifeline):
+        back = await refunds.of_slow_call(aio, admission, decision, budget, waived)
+    else:  # slots have no period, and are free already
         budget = budget.only(lambda c: c.rate.period) if REQUESTS in waived else budget.costs
         back = await store().refund(aio, budget, admission.subjects, cost, decision)
-        decision = decision.refunded(cost)
-    return admission._replace(cost=0, decision=decision), back
+    return admission._replace(cost=0, decision=decision.refunded(cost)), back
 
 
 def _tally_apart(

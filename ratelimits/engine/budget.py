@@ -4,7 +4,7 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -212,6 +212,17 @@ def _kind(counter: Counter) -> Kind:
 def _slices(counter: Counter) -> int:
     """The record that may have the most goes last in its key, where a call need not copy them."""
     return counter.rate.period if _kind(counter) is Kind.SLIDING_WINDOW else 0
+
+
+def budget_of(counted: Sequence[tuple[Counter, str]]) -> tuple[Budget, Subjects]:
+    """Of counters that each come with their subject, and take the call's cost as their charge."""
+    subjects = tuple(dict.fromkeys(subject for _, subject in counted))
+    return _metered(tuple((c, subjects.index(s)) for c, s in counted)), subjects
+
+
+@lru_cache(maxsize=4096)
+def _metered(counters: tuple[tuple[Counter, int], ...]) -> Budget:
+    return Budget(replace(c, per=per, meter=COST, max_delay=0) for c, per in counters)
 
 
 def _weight(counter: Counter) -> int:

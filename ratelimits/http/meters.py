@@ -2,21 +2,19 @@
 
 import contextlib
 import difflib
-import functools
 import hashlib
 import json
 import logging
 import re
 import reprlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from ratelimits import schemas
 from ratelimits.conf import conf
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Budget, Subjects
-from ratelimits.engine.counters import COST, Counter, identify
+from ratelimits.engine.budget import Budget, Subjects, budget_of
+from ratelimits.engine.counters import Counter, identify
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.protocol import CHARGE, Call
 from ratelimits.engine.rates import Rate
@@ -24,7 +22,7 @@ from ratelimits.engine.store import store
 from ratelimits.http.admit import limits_of
 from ratelimits.models import Account
 from ratelimits.policy import live
-from ratelimits.policy.accounts import account_caller, account_counters
+from ratelimits.policy.accounts import account_caller, account_counters, with_todays_counters
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, plan_of
@@ -101,13 +99,9 @@ class Payer(NamedTuple):
             return self
         with schemas.inside(self.schema), contextlib.suppress(SQLUnavailable, Account.DoesNotExist):
             today = self._of_account(Account(pk=int(Subject(self.subject).id)))
-            others = [pair for pair in self.counted if not self._is_account_wide(*pair)]
-            own = [pair for pair in today.counted if self._is_account_wide(*pair)]
-            return self._replace(counted=own + others, plan=today.plan)
+            counted = with_todays_counters(self.counted, self.subject, today.counted)
+            return self._replace(counted=counted, plan=today.plan)
         return self
-
-    def _is_account_wide(self, counter: Counter, subject: str) -> bool:
-        return subject == self.subject and not counter.group
 
     def tally(self, charge: Charge) -> None:
         with schemas.inside(self.schema):
@@ -139,9 +133,7 @@ class Metering(NamedTuple):
         return cls(payer._replace(counted=counted), name, text)
 
     def budget(self) -> tuple[Budget, Subjects]:
-        counted = self.payer.counted
-        subjects = tuple(dict.fromkeys(subject for _, subject in counted))
-        return _budget(tuple((c, subjects.index(s)) for c, s in counted)), subjects
+        return budget_of(self.payer.counted)
 
     async def add(self, aio: bool, units: int) -> Decision:
         """Charge the limits, whether it fits or not."""
@@ -170,12 +162,6 @@ class Metering(NamedTuple):
         usage = None if subject is None else (subject, plan, self.meter, self.label)
         if usage or counted:
             self.payer.tally(Charge(counted, amounts, usage, key, in_redis, owed, estimate, extra))
-
-
-@functools.lru_cache(maxsize=4096)
-def _budget(counters: tuple[tuple[Counter, int], ...]) -> Budget:
-    """Each comes with the place of its subject, and takes the call's cost as its charge."""
-    return Budget(replace(c, per=per, meter=COST, max_delay=0) for c, per in counters)
 
 
 def _warn_of_slip(meter: str, snapshot: Snapshot) -> None:

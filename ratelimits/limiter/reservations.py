@@ -2,27 +2,25 @@
 
 import reprlib
 import secrets
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
 from ratelimits import schemas
 from ratelimits.conf import conf
+from ratelimits.core import refunds
 from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
-from ratelimits.engine.budget import Subjects
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision, Refunded
-from ratelimits.engine.outage.record import Counted
-from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 from ratelimits.exceptions import as_exception
 from ratelimits.http.admissions import django_request, under_way
 from ratelimits.http.meters import Metering, Payer, read_ticket
 from ratelimits.limiter.rates import check_units
 from ratelimits.models import Account
-from ratelimits.reporting.usage.batches import Charge, Estimate, is_recorded
+from ratelimits.reporting.usage.batches import Charge, Estimate
 from ratelimits.reporting.usage.tallies import tallies
+from ratelimits.reporting.usage.under_way import SLOW_AFTER, is_still_owed
 
 
 class Reservation:
@@ -31,17 +29,9 @@ class Reservation:
     It comes back when its `with` block, request or process ends, unless a task has its ticket.
     """
 
-    def __init__(
-        self,
-        metering: Metering,
-        units: int,
-        decision: Decision,
-        name: str = "",
-        in_force: Metering | None = None,
-    ) -> None:
-        """A ticket may outlive the limits that took its estimate, and so finds those `in_force`."""
+    def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
-        self._in_force = in_force or metering
+        self._in_force = metering
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -84,13 +74,16 @@ class Reservation:
         estimate, held, self._units = self._estimate, self._units, 0
         covered, now = min(units, held), clock.now() * 1000
         more, first, back = Decision(True, at=now), False, Refunded()
-        owed = self.decision.owed and self._redis_is_down()  # or else SQL gives it the estimate
+        with schemas.inside(self._metering.payer.schema):
+            owed = is_still_owed(self.decision)
         try:
+            if units != held and (self._name or now - self.decision.at >= SLOW_AFTER * 1000):
+                await self._follow_edits(aio)
             first = await self._metering.is_first(aio, self._name)
             if covered == held:
                 back = Refunded(now)
             elif first:
-                back = await self._give_back(aio, held - units, owed)
+                back = await self._give_back(aio, held - units)
             if first and units > held:
                 more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
@@ -108,27 +101,22 @@ class Reservation:
             [(ended.at, covered)], self._name, in_redis, ended.owed, estimate, extra
         )
 
-    def _redis_is_down(self) -> bool:
-        with schemas.inside(self._metering.payer.schema):
-            return store().is_down
+    async def _follow_edits(self, aio: bool) -> None:
+        """It may have outlived the limits that took its estimate."""
+        held = self._metering
+        today = await io.blocking(aio, held.payer.on_todays_terms)
+        self._metering = held = held._replace(payer=_on_calendar_of(today, held.payer))
+        counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
+        in_force = refunds.limits_in_force(held.payer.counted, counted)
+        self._in_force = held._replace(payer=held.payer._replace(counted=in_force))
 
-    async def _give_back(self, aio: bool, units: int, owed: bool) -> Refunded:
-        if not self._metering.payer.counted:
+    async def _give_back(self, aio: bool, units: int) -> Refunded:
+        held, in_force = self._metering.payer.counted, self._in_force.payer.counted
+        if not held:
             return Refunded(self.decision.at)
-        budget, subjects = self._in_force.budget()
-        paid = _for_subjects(self.decision, self._metering.budget()[1], subjects)
+        asked = self._metering.budget()[1]
         with schemas.inside(self._metering.payer.schema):
-            if paid.degraded and not owed:  # an outage took it, and SQL has passed it on to quotas
-                short = {c.id for c, _ in self._metering.payer.counted if not c.is_quota}
-                kept = budget.only(lambda c: c.id not in short and is_recorded(subjects[c.per]))
-                rest = budget.only(lambda counter: counter not in kept.counters)
-                await store().refund(aio, rest, subjects, units, paid)
-                in_redis = Decision(True, at=paid.at)
-                back = await store().refund(aio, kept, subjects, units, in_redis)
-                if back.at:
-                    store().fallback.free_share(kept, subjects, units, paid.at)
-                return back
-            return await store().refund(aio, budget, subjects, units, paid)
+            return await refunds.give_back(aio, held, in_force, units, self.decision, asked)
 
     def __enter__(self) -> Self:
         return self
@@ -195,12 +183,7 @@ def settle(ticket: str, units: int) -> None:
     payer = Payer.load(held) if conf().ENABLED else Payer([])  # on the terms that it was held on
     if "meter" in held:
         metering = Metering(payer, held["meter"], held["label"])
-        in_force = None
-        if units != reserved:
-            today = payer.on_todays_terms()
-            metering = metering._replace(payer=_on_calendar_of(today, payer))
-            in_force = _on_limits_in_force(metering, today)
-        Reservation(metering, reserved, decision, name, in_force).settle(units)
+        Reservation(metering, reserved, decision, name).settle(units)
     elif payer.counted:
         metering = Metering(payer, payer.counted[0][0].meter, "")
         _AlreadyRecorded(metering, reserved, decision, name).settle(units)
@@ -214,28 +197,3 @@ def _on_calendar_of(today: Payer, held: Payer) -> Payer:
         for c, subject in held.counted
     ]
     return held._replace(counted=counted)
-
-
-def _on_limits_in_force(held: Metering, today: Payer) -> Metering:
-    """If its limits have been replaced, it is the new ones that the real figure must put right.
-
-    Credits pay only on the terms that it was held on. The script then tells the new limits.
-    """
-    payer = held.payer
-    counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
-    has_credits = any(counter.credits for counter, _ in (*payer.counted, *counted))
-    if _records(counted) <= _records(payer.counted) or (payer.has_quota and has_credits):
-        return held
-    return held._replace(payer=payer._replace(counted=counted))
-
-
-def _for_subjects(paid: Decision, were: Subjects, are: Subjects) -> Decision:
-    """With its parts on Cluster in the order of other limits' subjects, which may be more."""
-    if not paid.parts or were == are:
-        return paid
-    parts, whole = {were[per]: part for per, part in paid.parts.items()}, replace(paid, parts=None)
-    return replace(paid, parts={per: parts.get(who, whole) for per, who in enumerate(are)})
-
-
-def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:
-    return {(counter.id, counter.rate.algorithm) for counter, _ in counted}

@@ -1,6 +1,6 @@
 """A caller's counters, found without a request: for the admin, the usage page and tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from ratelimits import runtime
@@ -37,6 +37,14 @@ def account_counters(account_id: int) -> list[tuple[Counter, str]]:
         return []
     limits = _account_wide(snapshot)(plan_of(snapshot, caller), caller.variant())
     return [(c, subject_of(limits.pers[c.per], caller, "")) for c in limits.budget.counters]
+
+
+def with_todays_counters(
+    counted: Iterable[tuple[Counter, str]], account: str, today: Iterable[tuple[Counter, str]]
+) -> list[tuple[Counter, str]]:
+    """Those that count this subject on all endpoints are replaced by its `account_counters`."""
+    own = [(counter, who) for counter, who in today if who == account and not counter.group]
+    return own + [(counter, who) for counter, who in counted if who != account or counter.group]
 
 
 @runtime.per_schema_cache(2)

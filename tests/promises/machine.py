@@ -5,6 +5,7 @@ import math
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime
+from functools import partial
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -219,8 +220,8 @@ class Promises(RuleBasedStateMachine):
             self._use("tokens", tokens)
             self.ledger.add(self.now, "tokens", tokens)
 
-    @rule(size=st.one_of(sizes, st.just("one too many")))
-    def reserve(self, size):
+    @rule(size=st.one_of(sizes, st.just("one too many")), has_ticket=st.booleans())
+    def reserve(self, size, has_ticket=True):
         sure, possible = self._room("tokens")
         named = {"all that is left": max(sure, 1), "one too many": min(possible + 1, 1000)}
         tokens = named.get(size, size)
@@ -232,14 +233,17 @@ class Promises(RuleBasedStateMachine):
         else:
             self._judge(SERVED, {"tokens": tokens})
             estimate = self.ledger.add(self.now, "tokens", tokens, held=True)
-            self.reservations.append((reservation.ticket, estimate))
+            in_a_task = partial(limiter.settle, reservation.ticket) if has_ticket else None
+            self.reservations.append((in_a_task or reservation.settle, estimate, has_ticket))
 
     @precondition(lambda self: self.reservations)
     @rule(tokens=st.integers(0, 8), retried=st.booleans())
     def settle(self, tokens, retried):
-        ticket, estimate = self.reservations.pop(0)
+        settle, estimate, has_ticket = self.reservations.pop(0)
+        if not has_ticket and self.now - estimate.at < 1:  # long enough for an edit to reach it
+            self._wait(1)
         for _ in range(1 + retried):
-            limiter.settle(ticket, tokens)
+            settle(tokens)
         self._limits("tokens")
         extra = self.ledger.settle(self.now, estimate, tokens, self.site.sql_up)
         self.history.append((estimate.at, "tokens", tokens - extra))
@@ -513,6 +517,8 @@ class Promises(RuleBasedStateMachine):
     def restart(self):
         while self.slow_calls:  # a graceful stop waits for them
             self.end_a_slow_call(refunded=False)
+        while not all(has_ticket for *_, has_ticket in self.reservations):
+            self.settle(1, retried=False)
         self.site.restart()
         if not self.site.redis_up:
             self.ledger.lose_redis(self.now, self.site.redis_up)

@@ -17,7 +17,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS, moment
-from tests.promises.site import Site, SlowCall
+from tests.promises.site import RECOVERY, Site, SlowCall
 from tests.promises.test_machine import SOAK
 from tests.support.policy import keyed_client, make_account, make_plan
 
@@ -437,3 +437,42 @@ def test_a_refund_that_redis_cannot_find_is_made_good_by_the_next_run(site):
     second.settle(0)
     periodic.run()
     assert limiter.charge(account, 0).remaining == 25 + 40
+
+
+def test_a_run_adds_nothing_while_a_refund_hides_which_credit_has_a_charge(site):
+    account = make_account(make_plan("0/month"))
+    for days in (5, 6):
+        account.credits.create(
+            meter="cost", units=50, expires_at=moment(site.clock.now + days * DAY)
+        )
+    site.run_for(MINUTE)
+    first = limiter.reserve(account, 50)
+    site.wait(1)
+    limiter.charge(account, 30)
+    first.settle(0)
+    site.wait(1)
+    second = limiter.reserve(account, 60)
+    tallies().flush()
+    second.settle(0)
+    tallies().charges.clear()
+    periodic.run()
+    assert credits_spent(account) == 30
+
+
+@pytest.mark.parametrize("quota", [0, 60])
+@pytest.mark.parametrize("algorithm", QUOTAS)
+def test_an_open_estimate_does_not_hide_what_an_outage_served(site, algorithm, quota):
+    account = make_account(make_plan({"rate": f"{quota}/month", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=200 - quota)
+    site.run_for(MINUTE)
+    reservation = limiter.reserve(account, 100)
+    site.run_for(MINUTE)
+    site.freeze_redis()
+    site.wait(RECOVERY)
+    assert limiter.admit(account, cost=10)
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert limiter.charge(account, 0).remaining == 90
+    reservation.settle(40)
+    site.run_for(MINUTE)
+    assert limiter.charge(account, 0).remaining == 150

@@ -42,10 +42,11 @@ class Fallback:
             decision = Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
         elif asks and (known := self._refusals.standing(budget, subjects, call.cost)) is not None:
             decision, known.degraded = known, True
-        else:  # of what Redis was paid, only a quota's share knows, so only that can give it back
-            decision = self._locally(budget.quotas if call.times < 0 else budget, subjects, call)
-        if call.times < 0:
+        elif call.times < 0:
+            decision = self._locally(self.shares.informed(budget, subjects), subjects, call)
             self.shares.note_refund(budget, subjects)
+        else:
+            decision = self._locally(budget, subjects, call)
         if asks and failure.maybe_ran and (sent.mode == LEASE or not decision.allowed):
             self.debts.add_unanswered(budget, subjects, call.cost)
         elif decision.allowed and (asks or call.mode == CHARGE) and not failure.maybe_ran:

@@ -191,6 +191,7 @@ class Totals:
         ends = holds.post(using, [spent for spent in self._spent if spent.held])
         ends = late.post(using, self._spent, ends)
         marks.doubt(using, [*repeated, *(end.spent for end in ends if end.missed)])
+        marks.note_missed(using, self._spent)
         marks.note_lowered(using, [*repeated, *(end.spent for end in ends)])
         claims.post(using, self._claims)
         if self._has_stalls:

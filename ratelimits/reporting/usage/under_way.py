@@ -35,6 +35,9 @@ class UnderWay:
         """It lasts until `end`, or for as long as `owner` exists."""
         self._new[ref(owner)] = monotonic(), budget, subjects, cost, paid
 
+    def is_held(self, owner: object) -> bool:
+        return ref(owner) in self._held
+
     def end(self, owner: object) -> bool:
         """Whether SQL holds it. If so, the caller must tally the end of that."""
         key = ref(owner)
@@ -69,8 +72,8 @@ def final_charges(
     budget: Budget, subjects: Subjects, cost: int, paid: Decision, ending: Ending
 ) -> Iterator[Charge]:
     """What a call has paid in the end, for when its Event cannot say all of that."""
-    owed = paid.owed and (store().is_down or not ending.was_held)  # or SQL gives Redis the hold
-    for meter, counted, units in _by_meter(budget, subjects, cost):
+    owed = is_still_owed(paid) if ending.was_held else paid.owed
+    for meter, counted, units in by_meter(budget, subjects, cost):
         unused, back = (units, ending.back) if meter in ending.waived else (0, _no_refund())
         held, ended = Estimate.begin([q for q in counted if q[0].is_quota], paid, units), None
         if ending.was_held and units:
@@ -80,18 +83,23 @@ def final_charges(
         yield Charge(counted, [(paid.at, units - unused)], owed=owed, estimate=ended)
 
 
+def is_still_owed(paid: Decision) -> bool:
+    """Whether Redis lacks a hold from an outage. Once it is back, SQL gives it those."""
+    return paid.owed and store().is_down
+
+
 def _no_refund() -> Refunded:
     return Refunded(clock.now() * 1000)
 
 
 def _estimates(call: _Call) -> Iterator[Estimate]:
     _, budget, subjects, cost, paid = call
-    for _, counted, units in _by_meter(budget.quotas, subjects, cost):
+    for _, counted, units in by_meter(budget.quotas, subjects, cost):
         if units:
             yield Estimate.begin(counted, paid, units)
 
 
-def _by_meter(
+def by_meter(
     budget: Budget, subjects: Subjects, cost: int
 ) -> Iterator[tuple[str, list[Counted], int]]:
     """The counters that a call is charged to, with its units."""

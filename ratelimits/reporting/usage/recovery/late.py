@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ratelimits.engine import clock
 from ratelimits.models import Checkpoint, Hold, Quota, Refund
-from ratelimits.reporting.usage.batches import Spent
+from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, holds, posting, slices
 from ratelimits.reporting.usage.ledger.holds import End
-from ratelimits.reporting.usage.ledger.rows import counter_of, place
+from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, place, rows_of
 from ratelimits.reporting.usage.recovery import checkpoints
 from ratelimits.reporting.usage.upserts import chunks
 
@@ -33,7 +33,11 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
                 for offset, units in zip(times[::2], times[1::2], strict=True):
                     lead.count(each.counter, each.first + offset, units)
     ended = [(_place(end.spent, end.spent.subjects[0]), end) for end in ends]
-    judged = [leads[digest].settle(end) if digest in leads else end for digest, end in ended]
+    stored = rows_of(using, {lead.subject for lead in leads.values()})
+    judged = [
+        leads[digest].settle(end) if digest in leads and not _has_heir(end, stored) else end
+        for digest, end in ended
+    ]
     held = _holds(using, {lead.subject for lead in leads.values()})
     for digest, lead in leads.items():
         lead.put_back(held[digest])
@@ -44,6 +48,13 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
 
 def _place(spent: Spent, subject: str) -> int:
     return place(counter_of(spent.counter), subject)
+
+
+def _has_heir(end: End, stored: BySubject) -> bool:
+    """Whether a restore may have given a refunded hold to a quota that has replaced its own."""
+    spent, rows = end.spent, {counter_of(row.counter): row for row in stored[end.spent.subjects[0]]}
+    others = [rows[c] for c in kin(counter_of(spent.counter), rows) if c.id not in spent.beside]
+    return bool(spent.unused) and any(Ledger.of(row).latest >= spent.first for row in others)
 
 
 def _leads(using: str, digests: Collection[int]) -> dict[int, "_Lead"]:

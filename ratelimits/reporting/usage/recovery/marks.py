@@ -12,7 +12,7 @@ from ratelimits.engine.store import store
 from ratelimits.models import Hold, PastTerms, Quota, Run
 from ratelimits.models.history import digest, moment
 from ratelimits.reporting.usage.batches import Spent, kin
-from ratelimits.reporting.usage.ledger import holds
+from ratelimits.reporting.usage.ledger import holds, posting
 from ratelimits.reporting.usage.ledger.past import left_calendars
 from ratelimits.reporting.usage.ledger.rows import counter_of, place, rows_of
 from ratelimits.reporting.usage.recovery import watch
@@ -89,8 +89,22 @@ def doubt(using: str, charges: Collection[Spent]) -> None:
     for some in chunks(places(using, charges)):
         Quota.objects.filter(digest__in=some).update(repair=Quota.Repair.REBUILD)
     # Or else the restore that was too early for one would never be the last.
-    for subjects in chunks([who for each in charges if not each.told for who in each.subjects]):
-        holds.of(using, subjects).update(placed=0)
+    _unplace(using, {who for each in charges if not each.told for who in each.subjects})
+
+
+def note_missed(using: str, charges: Iterable[Spent]) -> None:
+    """What an outage served from a quota with credits counts as lost, since no debt can say which
+    of them is to pay. Call it under Run.lock."""
+    missed = (each for each in charges if each.owed and not posting.is_owed(each))
+    if subjects := {who for each in missed for who in each.subjects}:
+        Run.objects.update(lost_at=clock.now())
+        _unplace(using, subjects)
+
+
+def _unplace(using: str, subjects: Iterable[str]) -> None:
+    """The first repair that reaches Redis then counts their holds."""
+    for some in chunks(list(subjects)):
+        holds.of(using, some).update(placed=0)
 
 
 def note_lowered(using: str, charges: Collection[Spent]) -> None:
