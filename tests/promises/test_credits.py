@@ -440,23 +440,18 @@ def test_a_refund_that_redis_cannot_find_is_made_good_by_the_next_run(site):
 
 
 def test_a_run_adds_nothing_while_a_refund_hides_which_credit_has_a_charge(site):
-    account = make_account(make_plan("0/month"))
-    for days in (5, 6):
-        account.credits.create(
-            meter="cost", units=50, expires_at=moment(site.clock.now + days * DAY)
-        )
-    site.run_for(MINUTE)
-    first = limiter.reserve(account, 50)
+    account = make_account(make_plan("20/month"))
+    account.credits.create(meter="cost", units=40)
+    limiter.charge(account, 1)
+    reservation = limiter.reserve(account, 15)
+    account.credits.create(meter="cost", units=8, expires_at=moment(site.clock.now + DAY))
     site.wait(1)
-    limiter.charge(account, 30)
-    first.settle(0)
-    site.wait(1)
-    second = limiter.reserve(account, 60)
+    limiter.charge(account, 25)
     tallies().flush()
-    second.settle(0)
+    reservation.settle(0)
     tallies().charges.clear()
     periodic.run()
-    assert credits_spent(account) == 30
+    assert limiter.charge(account, 0).remaining == 20 + 40 + 8 - 1 - 25
 
 
 @pytest.mark.parametrize("quota", [0, 60])

@@ -445,3 +445,16 @@ def test_an_estimate_that_a_dump_brings_back_while_sql_is_down_ends_when_it_retu
     run.start_redis()
     run.stop_or_start_sql()
     run.reserve(9)
+
+
+def test_a_short_limit_that_took_over_from_a_share_gets_its_refunds(run):
+    run.begin((25, "month", "sliding_window"), (120, "hour", "token_bucket"))
+    run.stop_redis("as it was")
+    run.reserve("one too many")
+    run.start_redis()
+    run.reserve(25)
+    run.change_plan(after=0)
+    run.reserve(95)
+    run.stop_redis("as it was")
+    run.settle(6, retried=False)
+    assert limiter.reserve(run.machine.account, 19, meter="tokens")

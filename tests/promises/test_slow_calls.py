@@ -13,6 +13,7 @@ from ratelimits.models import Claim, Endpoint, Hold
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
+from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, SERVED, SlowCall
 from tests.support.policy import keyed_client, make_account, make_plan
 
@@ -207,3 +208,58 @@ def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site):
     site.wait(5 * HOUR)
     site.run_for(2 * MINUTE)
     assert left(account) == 30
+
+
+def on_plans(run, first, second):
+    tokens = (120, "minute", "fixed_window")
+    run.open_an_account(STARTS[0], [([first], tokens), ([second], tokens)], "UTC", "month")
+
+
+def test_a_refund_reaches_the_limits_that_have_replaced_the_calls_own(run):
+    on_plans(run, (25, "day", "fixed_window"), (4, "day", "leaky_bucket"))
+    run.begin_a_slow_call("all that is left")
+    run.change_plan(after=0)
+    run.edit_period(which=0, period="hour")
+    run.begin_a_slow_call(1)
+    run.end_a_slow_call(refunded=True)
+    assert limiter.admit(run.machine.account)
+
+
+def test_so_does_that_of_a_reservation_with_no_ticket(run):
+    run.begin((25, "day", "fixed_window"), (4, "day", "leaky_bucket"))
+    run.reserve("all that is left", has_ticket=False)
+    run.wait(RECOVERY)
+    run.change_plan(after=0)
+    run.edit_period(which=1, period="hour")
+    run.reserve(1)
+    run.settle(0, retried=False)
+    assert limiter.reserve(run.machine.account, 1, meter="tokens")
+
+
+def test_a_call_from_an_outage_is_refunded_at_once_when_redis_is_back(site):
+    account = customer(quota=100, credits=0)
+    site.stop_redis()
+    call = SlowCall(account, 70)
+    site.start_redis()
+    site.wait(RECOVERY)
+    call.end(refunded=True)
+    assert left(account) == 100
+
+
+def test_a_new_plans_quota_is_not_restored_with_a_hold_that_has_just_ended(site):
+    account = customer(quota=100, credits=0)
+    periodic.run()
+    call = SlowCall(account, 70)
+    site.wait(RECOVERY)
+    account.change_plan(make_plan("100/day", slug="daily"))
+    tallies().flush()
+    call.end(refunded=True)
+    on_its_way = tallies().charges.copy()
+    tallies().charges.clear()
+    site.redis.client.flushall()
+    site.clock.advance(0.01)
+    periodic.run()
+    site.wait(1)
+    tallies().charges.extend(on_its_way)
+    site.wait(RECOVERY)
+    assert left(account) == 100

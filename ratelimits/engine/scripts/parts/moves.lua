@@ -46,7 +46,7 @@ function moves.pack(charges, earlier, now, expiry)
   for _, move in ipairs(read(earlier)) do
     for _, charge in ipairs(charges) do
       if charge.from <= move.placed and move.placed <= charge.to then
-        move.whole = move.whole + charge.whole - charge.units
+        move.whole = move.whole + charge.whole - math.max(charge.units, move.units)
         move.placed, move.units = charge.placed, math.min(move.units, charge.units)
         list[#list + 1] = move
         break

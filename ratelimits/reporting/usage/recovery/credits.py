@@ -23,7 +23,7 @@ from ratelimits.engine.decision import Reading
 from ratelimits.engine.protocol import CHARGE, PEEK
 from ratelimits.engine.rates import HOUR
 from ratelimits.engine.store import store
-from ratelimits.models import Hold, Quota
+from ratelimits.models import Hold, Quota, Run
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger, holds
 from ratelimits.reporting.usage.ledger.posting import Books
@@ -75,14 +75,21 @@ def realign(using: str, stored: BySubject, held: Collection[Hold], stored_until:
     """
     to_compare = {subject: rows for subject, rows in stored.items() if _marked_credits(rows)}
     reported_until = stored_until - claims.longest_silence(using) if to_compare else 0
+    lost_at = Run.objects.using(using).get().lost_at * 1000 if to_compare else 0
+    may_lack = {hold.subject for hold in held if hold.placed <= lost_at}
     for subject, books in holds.preview(using, to_compare, held).items():
         for meter, marked in _marked_credits(stored[subject]).items():
             with contextlib.suppress(Unavailable):
-                _realign(_billed(stored[subject], meter), marked, books, reported_until)
+                billed = _billed(stored[subject], meter)
+                _realign(billed, marked, books, reported_until, subject in may_lack)
 
 
 def _realign(
-    billed: Sequence[Quota], marked: Sequence[Quota], books: Books, reported_until: float
+    billed: Sequence[Quota],
+    marked: Sequence[Quota],
+    books: Books,
+    reported_until: float,
+    may_lack: bool,
 ) -> None:
     now, counts = _read([*billed, *marked], books)
     due = now - (clock.now() - reported_until) * 1000  # by Redis's clock
@@ -92,8 +99,10 @@ def _realign(
             credits.append(credit)
         else:  # it has expired, and Redis may have dropped it
             credit.row.surplus = credit.row.surplus_at = 0
-    _move(quotas, credits)
-    _move(credits, [*credits, *quotas])
+    # If Redis has lost nothing, what one still lacks is in another, behind a refund on its way.
+    for takes_holds in (False,) if may_lack else (False, True):
+        _move(quotas, credits, takes_holds)
+        _move(credits, [*credits, *quotas], takes_holds)
     lacking = sum(max(-each.lead, 0) for each in (*quotas, *credits))  # holds, or a loss
     for credit in credits:
         _age_surplus(credit, credit.lead - lacking, quotas, now, due)
@@ -128,10 +137,11 @@ def _read(rows: Sequence[Quota], books: Books) -> tuple[int, list[_Count]]:
     return int(seen.at), counts
 
 
-def _move(sources: Iterable[_Count], targets: Collection[_Count]) -> None:
+def _move(sources: Iterable[_Count], targets: Collection[_Count], takes_holds: bool) -> None:
     for source in sources:
         for target in targets:
-            if (units := min(source.lead, -target.lead - target.held)) > 0:
+            spare = source.lead + source.held if takes_holds else source.lead
+            if (units := min(spare, -target.lead - target.held)) > 0:
                 source.add(-units)
                 source.row.surplus = max(source.row.surplus - units, 0)
                 target.add(units)
