@@ -240,3 +240,12 @@ def test_an_old_ticket_opens_the_next_month_on_the_present_calendar(run):
     run.wait(DAY)
     run.settle(8, retried=False)
     run.reserve("one too many")
+
+
+def test_an_estimate_comes_back_from_a_limit_that_took_over_only_part_of_it_at_second_hand(run):
+    run.begin((25, "day", "fixed_window"), (4, "day", "leaky_bucket"))
+    run.reserve("all that is left")
+    run.change_plan(after=0)
+    run.edit_period(which=1, period="hour")
+    run.settle(0, retried=False)
+    assert limiter.reserve(run.machine.account, 1, meter="tokens")

@@ -13,7 +13,6 @@ from ratelimits.models import Claim, Endpoint, Hold
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
-from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, SERVED, SlowCall
 from tests.support.policy import keyed_client, make_account, make_plan
 
@@ -210,30 +209,17 @@ def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site):
     assert left(account) == 30
 
 
-def on_plans(run, first, second):
-    tokens = (120, "minute", "fixed_window")
-    run.open_an_account(STARTS[0], [([first], tokens), ([second], tokens)], "UTC", "month")
-
-
-def test_a_refund_reaches_the_limits_that_have_replaced_the_calls_own(run):
-    on_plans(run, (25, "day", "fixed_window"), (4, "day", "leaky_bucket"))
-    run.begin_a_slow_call("all that is left")
-    run.change_plan(after=0)
-    run.edit_period(which=0, period="hour")
-    run.begin_a_slow_call(1)
-    run.end_a_slow_call(refunded=True)
-    assert limiter.admit(run.machine.account)
-
-
-def test_so_does_that_of_a_reservation_with_no_ticket(run):
-    run.begin((25, "day", "fixed_window"), (4, "day", "leaky_bucket"))
-    run.reserve("all that is left", has_ticket=False)
-    run.wait(RECOVERY)
-    run.change_plan(after=0)
-    run.edit_period(which=1, period="hour")
-    run.reserve(1)
-    run.settle(0, retried=False)
-    assert limiter.reserve(run.machine.account, 1, meter="tokens")
+@pytest.mark.parametrize("hold", [SlowCall, limiter.reserve])
+def test_a_refund_reaches_the_limit_that_has_replaced_its_own(site, hold):
+    account = make_account(make_plan({"rate": "24/day", "algorithm": "sliding_log"}))
+    held = hold(account, 3)
+    site.wait(RECOVERY)
+    account.change_plan(make_plan({"rate": "24/day", "algorithm": "token_bucket"}, slug="bucket"))
+    limiter.charge(account, 1)
+    site.wait(3 * HOUR)
+    limiter.charge(account, 7)
+    held.end(refunded=True) if hold is SlowCall else held.settle(0)
+    assert left(account) >= 24 - 7
 
 
 def test_a_call_from_an_outage_is_refunded_at_once_when_redis_is_back(site):
@@ -251,11 +237,10 @@ def test_a_new_plans_quota_is_not_restored_with_a_hold_that_has_just_ended(site)
     periodic.run()
     call = SlowCall(account, 70)
     site.wait(RECOVERY)
-    account.change_plan(make_plan("100/day", slug="daily"))
-    tallies().flush()
     call.end(refunded=True)
     on_its_way = tallies().charges.copy()
     tallies().charges.clear()
+    account.change_plan(make_plan({"rate": "100/year", "algorithm": "token_bucket"}, slug="new"))
     site.redis.client.flushall()
     site.clock.advance(0.01)
     periodic.run()
