@@ -233,7 +233,7 @@ def test_a_call_from_an_outage_is_refunded_at_once_when_redis_is_back(site):
 
 
 def test_a_new_plans_quota_is_not_restored_with_a_hold_that_has_just_ended(site):
-    account = customer(quota=100, credits=0)
+    account = make_account(make_plan("100/minute", "100/month"))
     periodic.run()
     call = SlowCall(account, 70)
     site.wait(RECOVERY)
