@@ -189,7 +189,7 @@ def run_overdue_jobs(**kwargs: Any) -> None:
 
 
 def stalls() -> bool:
-    """Whether this process's jobs have had to wait long for a request."""
+    """See `Scheduler.stalls`."""
     return _current.scheduler.stalls
 
 

@@ -98,8 +98,13 @@ class Scheduler:
     def __init__(self) -> None:
         self._jobs: list[Job] = []
         self._sql_thread: SQLThread | None = None  # made late, so that gevent has patched it
-        self._stopped = self.stalls = False
-        self._seen_alive = float("inf")
+        self._stopped = False
+        self._seen_alive, self._stalled_at = float("inf"), float("-inf")
+
+    @property
+    def stalls(self) -> bool:
+        """Whether a request has just found the jobs long overdue."""
+        return monotonic() - self._stalled_at < _LONG_STALL
 
     def add(self, seconds: float, work: Callable[[], object], may_block: bool = False) -> None:
         """A job that `may_block`, on SQL or on a server that is down, holds up only others that
@@ -116,7 +121,8 @@ class Scheduler:
         """Do the thread's work if it does none, as under uWSGI's default or between serverless
         invocations."""
         if (silent_for := monotonic() - self._seen_alive) > STALLED_AFTER:
-            self.stalls |= silent_for > _LONG_STALL
+            if silent_for > _LONG_STALL:
+                self._stalled_at = monotonic()
             for job in self._jobs:
                 if job.claim():
                     job.run(_REST_IN_REQUESTS)

@@ -79,6 +79,8 @@ def test_only_a_long_wait_for_a_request_counts_as_a_stall(no_threads):
         no_threads(seconds)
         runtime.run_overdue_jobs()
         assert runtime.stalls() is stalls
+    no_threads(60)
+    assert not runtime.stalls()
 
 
 def test_a_thread_that_was_frozen_leaves_the_work_to_the_request_that_thawed_it(monkeypatch):
