@@ -103,7 +103,7 @@ class Scheduler:
 
     @property
     def stalls(self) -> bool:
-        """Whether a request has just found the jobs long overdue."""
+        """Whether it has just turned out that the jobs wait long for requests."""
         return monotonic() - self._stalled_at < _LONG_STALL
 
     def add(self, seconds: float, work: Callable[[], object], may_block: bool = False) -> None:
@@ -115,7 +115,7 @@ class Scheduler:
         if self._jobs[0] is job:
             self._seen_alive = monotonic()
             if not _start_thread(self._loop):
-                self._seen_alive = float("-inf")
+                self._seen_alive, self._stalled_at = float("-inf"), monotonic()
 
     def run_overdue(self) -> None:
         """Do the thread's work if it does none, as under uWSGI's default or between serverless

@@ -68,6 +68,7 @@ def test_under_uwsgi_with_threads_off_each_request_does_what_is_due(monkeypatch)
     monkeypatch.setitem(sys.modules, "uwsgi", SimpleNamespace(has_threads=0))
     ran, threads = [], set(threading.enumerate())
     runtime.every(0, lambda: ran.append(threading.current_thread()))
+    assert runtime.stalls()
     runtime.run_overdue_jobs()
     assert ran == [threading.current_thread()]
     assert set(threading.enumerate()) <= threads

@@ -38,7 +38,7 @@ async def decide(
         if origin.mirrors:  # some limits count it again, such as under its IPv6 network
             limits, subjects = mirror_limits(limits, subjects, origin.mirrors)
         if limits.waits:  # it has concurrency slots, or may hold a call for its turn
-            turn = waiting.Turn(caller, limits.budget, subjects, cost, route.on_outage, lifeline)
+            turn = waiting.Turn(caller, limits, subjects, cost, route.on_outage, lifeline)
             decision, slot = await turn.take(aio)
         else:
             counting = leases() if limits.leased and route.charge == "always" else store()
@@ -49,7 +49,7 @@ async def decide(
             decision = await waiting.across_overrides(aio, caller, route, subjects, cost, decision)
             refusal = refusals.of_decision(decision, cost, limits)
         elif limits.budget.quotas.counters and not decision.delay:  # or it began as it waited
-            tallies().under_way.begin(lifeline, limits.budget, subjects, cost, decision)
+            tallies().slow_calls.begin(lifeline, (caller, limits, subjects, cost, decision))
 
     took = monotonic() - started
     return Admission(

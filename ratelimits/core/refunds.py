@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ratelimits.core.admission import Admission
 from ratelimits.engine import io, parts
-from ratelimits.engine.budget import Budget, Subjects, budget_of
+from ratelimits.engine.budget import Subjects, budget_of
 from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.rates import Algorithm
@@ -14,7 +13,7 @@ from ratelimits.engine.store import store
 from ratelimits.policy.accounts import account_counters, with_todays_counters
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.reporting.usage.batches import is_recorded
-from ratelimits.reporting.usage.under_way import by_meter, is_still_owed
+from ratelimits.reporting.usage.slow_calls import PaidCall, is_still_owed
 
 
 def limits_in_force(held: Sequence[Counted], today: Sequence[Counted]) -> Sequence[Counted]:
@@ -32,25 +31,23 @@ def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:
 
 
 async def of_slow_call(
-    aio: bool, admission: Admission, paid: Decision, budget: Budget, meters: Collection[str]
+    aio: bool, call: PaidCall, meters: Collection[str], is_on_plan: bool
 ) -> Refunded:
     """Give back all that it paid to these meters."""
-    subjects, done = admission.subjects, []
-    budget = budget.only(lambda counter: counter not in paid.shadowed)
-    for meter, held, units in by_meter(budget, subjects, admission.cost):
+    account, done = call.caller.account if is_on_plan else None, []
+    own = await io.blocking(aio, _counters_now, account.id) if account else None
+    for meter, held, units in call.by_meter():
         if meter in meters:
-            today = await io.blocking(aio, _on_todays_terms, admission, held)
+            today = held if own is None else with_todays_counters(held, call.caller.subject, own)
             in_force = limits_in_force(held, [pair for pair in today if pair[0].takes(meter)])
-            done.append(await give_back(aio, held, in_force, units, paid, subjects))
-    return parts.join_refunds(done, paid.at)
+            done.append(await give_back(aio, held, in_force, units, call.paid, call.subjects))
+    return parts.join_refunds(done, call.paid.at)
 
 
-def _on_todays_terms(admission: Admission, held: Sequence[Counted]) -> Sequence[Counted]:
-    caller = admission.caller
-    if caller and caller.account and admission.route.planned:
-        with contextlib.suppress(SQLUnavailable):
-            return with_todays_counters(held, caller.subject, account_counters(caller.account.id))
-    return held
+def _counters_now(account_id: int) -> list[Counted] | None:
+    with contextlib.suppress(SQLUnavailable):
+        return account_counters(account_id)
+    return None
 
 
 async def give_back(
@@ -62,7 +59,8 @@ async def give_back(
     asked: Subjects,
 ) -> Refunded:
     """`asked` are the subjects that `paid` is the decision for."""
-    budget, subjects = budget_of(in_force)
+    unpaid = {(asked[c.per], c.group, c.id) for c in paid.shadowed}
+    budget, subjects = budget_of([(c, s) for c, s in in_force if (s, c.group, c.id) not in unpaid])
     paid = _for_subjects(paid, asked, subjects)
     if not paid.degraded or is_still_owed(paid):
         return await store().refund(aio, budget, subjects, units, paid)
@@ -79,7 +77,10 @@ async def give_back(
 
 def _for_subjects(paid: Decision, were: Subjects, are: Subjects) -> Decision:
     """With its parts on Cluster in the order of other limits' subjects, which may be more."""
-    if not paid.parts or were == are:
+    if were == are:
         return paid
-    parts, whole = {were[per]: part for per, part in paid.parts.items()}, replace(paid, parts=None)
-    return replace(paid, parts={per: parts.get(who, whole) for per, who in enumerate(are)})
+    whole = replace(paid, parts=None, shadowed=())  # those go by the old order
+    if not paid.parts:
+        return whole
+    own = {were[per]: replace(part, shadowed=()) for per, part in paid.parts.items()}
+    return replace(whole, parts={per: own.get(who, whole) for per, who in enumerate(are)})

@@ -11,7 +11,7 @@ from ratelimits.core.refusals import Refusal
 from ratelimits.core.routes import Route
 from ratelimits.core.shedding import in_flight
 from ratelimits.engine import clock
-from ratelimits.engine.budget import Budget, Subjects
+from ratelimits.engine.budget import Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Refunded
 from ratelimits.engine.store import store
@@ -19,11 +19,11 @@ from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 from ratelimits.reporting.notices import notices
 from ratelimits.reporting.usage.batches import ALLOWED, HUNG_UP, SHADOW, Event
+from ratelimits.reporting.usage.slow_calls import PaidCall
 from ratelimits.reporting.usage.tallies import tallies
-from ratelimits.reporting.usage.under_way import Ending, final_charges
 
 logger = logging.getLogger("ratelimits.refusals")
-_NO_REFUND = Refunded()
+_MISSED = Refunded()
 
 
 async def settle(
@@ -34,21 +34,26 @@ async def settle(
     One that is `part_of_another`, as a decorator's is beside a plan's, is no call of its own in
     history.
     """
-    route, limits = admission.route, admission.limits
+    route, decision = admission.route, admission.decision
     if route.snapshot.sheds and admission.lifeline:
         in_flight().discard(admission.lifeline)
-    if admission.slot:
-        await admission.slot.release(aio)
-
-    if admission.refusal:
-        _report_refusal(admission, admission.refusal)
-    elif limits:
-        waived, back, paid = _waived(route, outcome), _NO_REFUND, admission
-        if waived:
-            admission, back = await _refund(aio, admission, limits.budget, waived)
-        is_tallied = _tally_apart(paid, limits.budget, waived, back, part_of_another)
-        if outcome is not Outcome.REFUSED_LATER:  # whatever refused it reports that
-            _tally(admission, outcome, part_of_another, () if is_tallied else admission.subjects)
+    waived = _waived(route, outcome) if admission.limits and not admission.refusal else ()
+    back = _MISSED
+    try:
+        if admission.slot:
+            await admission.slot.release(aio)
+        if waived and decision is not None:
+            back = await _refund(aio, admission, waived)
+    finally:  # a client that hangs up meanwhile has still been served
+        if admission.refusal:
+            _report_refusal(admission, admission.refusal)
+        elif admission.limits:
+            payers = _tally_limits(admission, waived, back, part_of_another)
+            if waived:
+                decision = None if decision is None else decision.refunded(admission.cost)
+                admission = admission._replace(cost=0, decision=decision)
+            if outcome is not Outcome.REFUSED_LATER:  # whatever refused it reports that
+                _tally(admission, outcome, part_of_another, payers)
     return admission
 
 
@@ -60,33 +65,38 @@ def _waived(route: Route, outcome: Outcome) -> tuple[str, ...]:
     return (COST,) if is_free else ()
 
 
-async def _refund(
-    aio: bool, admission: Admission, budget: Budget, waived: tuple[str, ...]
-) -> tuple[Admission, Refunded]:
-    decision, cost = admission.decision, admission.cost
-    if decision is None:
-        return admission._replace(cost=0), _NO_REFUND
-    if tallies().under_way.is_held(admission.lifeline):
-        back = await refunds.of_slow_call(aio, admission, decision, budget, waived)
-    else:  # slots have no period, and are free already
-        budget = budget.only(lambda c: c.rate.period) if REQUESTS in waived else budget.costs
-        back = await store().refund(aio, budget, admission.subjects, cost, decision)
-    return admission._replace(cost=0, decision=decision.refunded(cost)), back
+def _paid_call(admission: Admission) -> PaidCall:
+    caller, limits, decision = admission.caller, admission.limits, admission.decision
+    assert caller and limits and decision is not None
+    return PaidCall(caller, limits, admission.subjects, admission.cost, decision)
 
 
-def _tally_apart(
-    paid: Admission, budget: Budget, waived: tuple[str, ...], back: Refunded, has_no_event: bool
-) -> bool:
-    """Note what the limits were paid, if the call's Event cannot. Returns whether it did."""
-    decision, has_quotas = paid.decision, budget.quotas.counters
-    if decision is None or not (has_quotas or decision.degraded):
-        return False
-    was_held = tallies().under_way.end(paid.lifeline)
-    needs_charge = (has_no_event or decision.degraded) and REQUESTS not in waived
-    if is_apart := bool(was_held or needs_charge or (waived and decision.credits)):
-        ending = Ending(was_held, waived, back)
-        tallies().charges.extend(final_charges(budget, paid.subjects, paid.cost, decision, ending))
-    return is_apart
+async def _refund(aio: bool, admission: Admission, waived: tuple[str, ...]) -> Refunded:
+    call = _paid_call(admission)
+    if tallies().slow_calls.is_held(admission.lifeline):
+        return await refunds.of_slow_call(aio, call, waived, admission.route.planned)
+    budget = call.limits.budget  # its slots have no period, and are free already
+    budget = budget.only(lambda c: c.rate.period) if REQUESTS in waived else budget.costs
+    return await store().refund(aio, budget, call.subjects, call.cost, call.paid)
+
+
+def _tally_limits(
+    admission: Admission, waived: tuple[str, ...], back: Refunded, part_of_another: bool
+) -> Subjects:
+    """End any hold, and note what the limits were paid if the call's Event cannot.
+
+    Returns the subjects that the Event is to charge.
+    """
+    limits, decision = admission.limits, admission.decision
+    assert limits
+    if decision is None or not (limits.budget.quotas.counters or decision.degraded):
+        return admission.subjects
+    was_held = tallies().slow_calls.end(admission.lifeline)
+    is_unusual = (part_of_another or decision.degraded) and REQUESTS not in waived
+    if not (was_held or is_unusual or (waived and decision.credits)):
+        return admission.subjects
+    tallies().charges.extend(_paid_call(admission).final_charges(was_held, waived, back))
+    return ()
 
 
 def _tally(admission: Admission, outcome: Outcome, part_of_another: bool, payers: Subjects) -> None:

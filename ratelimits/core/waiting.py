@@ -15,15 +15,15 @@ from ratelimits.core.routes import Route
 from ratelimits.engine import clock, io
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter, identify
-from ratelimits.engine.decision import Decision
+from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.protocol import HIT, HOLD, PEEK, Call
 from ratelimits.engine.rates import Algorithm, Rate
 from ratelimits.engine.slots import Held, new_token
 from ratelimits.engine.store import store
 from ratelimits.policy.callers import Caller
-from ratelimits.policy.limits import plan_of
+from ratelimits.policy.limits import EffectiveLimits, plan_of
+from ratelimits.reporting.usage.slow_calls import PaidCall
 from ratelimits.reporting.usage.tallies import tallies
-from ratelimits.reporting.usage.under_way import Ending, final_charges
 
 ASYNC_HELD = 100
 _POLL = 0.05
@@ -45,11 +45,15 @@ class Turn(NamedTuple):
     """One call's turn at a budget that has concurrency slots or allows delays."""
 
     caller: Caller
-    budget: Budget
+    limits: EffectiveLimits
     subjects: Subjects
     cost: int
     on_outage: str | None
     lifeline: Lifeline
+
+    @property
+    def budget(self) -> Budget:
+        return self.limits.budget
 
     async def take(self, aio: bool) -> tuple[Decision, Held | None]:
         _workers().add(threading.current_thread())
@@ -97,16 +101,21 @@ class Turn(NamedTuple):
             seat.abandon()
         return decision
 
+    def _call(self, paid: Decision) -> PaidCall:
+        return PaidCall(self.caller, self.limits, self.subjects, self.cost, paid)
+
     async def _sleep(self, aio: bool, paid: Decision) -> None:
-        if paid.delay:
-            tallies().under_way.begin(self.lifeline, self.budget, self.subjects, self.cost, paid)
+        if paid.delay and self.budget.quotas.counters:
+            tallies().slow_calls.begin(self.lifeline, self._call(paid))
         await io.sleep(aio, paid.delay)
 
     async def _give_back(self, aio: bool, paid: Decision, token: int) -> None:
-        call = (self.budget, self.subjects, self.cost, paid)
-        back = await store().refund(aio, *call, token)
-        ending = Ending(tallies().under_way.end(self.lifeline), (COST, REQUESTS), back)
-        tallies().charges.extend(final_charges(*call, ending))
+        was_held, back = tallies().slow_calls.end(self.lifeline), Refunded()
+        try:
+            back = await store().refund(aio, self.budget, self.subjects, self.cost, paid, token)
+        finally:
+            charges = self._call(paid).final_charges(was_held, (COST, REQUESTS), back)
+            tallies().charges.extend(charges)
 
     async def _ask(self, aio: bool, token: int, left: float) -> Decision:
         mode = HOLD  # a bucket books a turn. Other limits are asked again when they have room.

@@ -19,8 +19,8 @@ from ratelimits.http.meters import Metering, Payer, read_ticket
 from ratelimits.limiter.rates import check_units
 from ratelimits.models import Account
 from ratelimits.reporting.usage.batches import Charge, Estimate
+from ratelimits.reporting.usage.slow_calls import SLOW_AFTER, is_still_owed
 from ratelimits.reporting.usage.tallies import tallies
-from ratelimits.reporting.usage.under_way import SLOW_AFTER, is_still_owed
 
 
 class Reservation:
@@ -39,8 +39,7 @@ class Reservation:
     def ticket(self) -> str:
         """For `limiter.settle` in a task."""
         if self._units and not self._name:  # it may now outlive this process
-            unclaimed = self._estimate._replace(units=0, claimed=-self._units)
-            self._metering.tally([], estimate=unclaimed)
+            self._metering.tally([], estimate=self._estimate.unclaim())
         self._name, paid = self._name or secrets.token_hex(8), self.decision
         each = [(per, d.at, d.degraded) for per, d in (paid.parts or {0: paid}).items()]
         payer, meter, label = self._metering

@@ -12,6 +12,11 @@ class Migration(migrations.Migration):
             name="stalled_at",
             field=models.FloatField(db_default=0),
         ),
+        migrations.AddField(
+            model_name="sender",
+            name="comeback",
+            field=models.BinaryField(null=True),
+        ),
         migrations.CreateModel(
             name="Claim",
             fields=[

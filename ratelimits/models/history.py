@@ -282,6 +282,7 @@ class Sender(models.Model):
     number = models.PositiveBigIntegerField()  # the highest
     missing = models.TextField(blank=True, db_default="")  # below it: [first, last] pairs, as JSON
     seen_at = models.DateTimeField()
+    comeback = models.BinaryField(null=True)  # Contents: what it held when it was taken for killed
 
     class Meta:
         default_permissions = ()

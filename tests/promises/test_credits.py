@@ -179,12 +179,12 @@ def test_credits_that_a_process_drew_just_before_it_was_killed_come_back_unasked
     limiter.reserve(account, 999)
     site.kill()
     site.wait(HOUR)
-    site.run_for(MINUTE)
+    site.run_for(2 * MINUTE)
     assert limiter.admit(account, cost=999)
 
 
 @pytest.mark.parametrize("earlier", [0, 1])
-def test_they_come_back_within_a_minute_of_a_refusal(site, earlier):
+def test_they_come_back_within_two_minutes_of_a_refusal(site, earlier):
     account = make_account(make_plan("0/day"))
     account.credits.create(meter="cost", units=1000 + earlier)
     limiter.charge(account, earlier)
@@ -192,20 +192,20 @@ def test_they_come_back_within_a_minute_of_a_refusal(site, earlier):
     limiter.reserve(account, 1000)
     site.kill()
     assert not limiter.admit(account, cost=1)
-    site.run_for(MINUTE)
+    site.run_for(2 * MINUTE)
     assert limiter.admit(account, cost=1000)
     periodic.run()
     assert account.statement().lines["cost"].from_credits == 1000 + earlier
 
 
 def under_traffic(site, account):
-    """Each of three runs falls within a call of 100. Returns what those cost."""
-    for _ in range(3):
+    """Each of four runs falls within a call of 100. Returns what those cost."""
+    for _ in range(4):
         site.wait(periodic.INTERVAL)
         under_way = SlowCall(account, 100)
         periodic.run()
         under_way.end()
-    return 300
+    return 400
 
 
 def test_a_surplus_comes_back_under_traffic_to_two_quotas(site):

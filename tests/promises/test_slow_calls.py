@@ -1,6 +1,7 @@
 """What calls and reservations hold while they last, and once their process has been killed."""
 
 import asyncio
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -9,7 +10,11 @@ from django.http import HttpResponse
 
 from ratelimits import limiter, runtime
 from ratelimits.engine import io
+from ratelimits.engine.budget import Budget
+from ratelimits.engine.protocol import PEEK
+from ratelimits.engine.store import store
 from ratelimits.models import Claim, Endpoint, Hold
+from ratelimits.policy.accounts import account_counters
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
@@ -133,7 +138,28 @@ def test_a_reservation_with_a_ticket_outlives_its_process(site):
     assert left(account) == 55
 
 
-def test_a_living_process_keeps_its_holds_through_a_long_outage_of_sql_and_redis(site):
+@pytest.mark.parametrize("algorithm", QUOTAS)
+@pytest.mark.parametrize(("refunded", "in_the_end"), [(False, 20), (True, 90)])
+def test_a_process_that_was_taken_for_killed_gets_its_holds_back(
+    site, algorithm, refunded, in_the_end
+):
+    account = customer(algorithm)
+    call = SlowCall(account, 70)
+    site.wait(2)
+    with mock.patch.object(tallies(), "_seal"):
+        site.run_for(2 * MINUTE)
+        assert left(account) == 100
+    site.run_for(periodic.INTERVAL)
+    assert left(account) == 30
+    limiter.charge(account, 10)
+    call.end(refunded)
+    assert left(account) == in_the_end
+    site.run_for(2 * MINUTE)
+    assert left(account) == in_the_end
+    assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+def test_so_it_does_after_a_long_outage_of_sql_and_redis(site):
     account = customer()
     call = SlowCall(account, 70)
     site.run_for(MINUTE)
@@ -145,31 +171,77 @@ def test_a_living_process_keeps_its_holds_through_a_long_outage_of_sql_and_redis
     with mock.patch.object(tallies().keeper, "save"):  # the run is another process's, and is first
         periodic.run()
     site.start_redis()
-    site.run_for(2 * MINUTE)
+    site.wait(RECOVERY)
     assert call and left(account) == 30
 
 
-def test_a_process_that_was_taken_for_killed_is_still_charged(site):
+def test_an_old_dump_does_not_bring_back_what_a_killed_process_held(site):
     account = customer()
     call = SlowCall(account, 70)
-    site.wait(2)
-    with mock.patch.object(tallies(), "_seal"):
-        site.run_for(2 * MINUTE)
-        assert left(account) == 100
-    call.end()
     site.run_for(MINUTE)
-    assert left(account) == 30
+    site.back_up_redis()
+    site.kill()
+    site.run_for(2 * MINUTE)
+    site.stop_redis()
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert call and left(account) == 100
 
 
-def test_a_call_that_is_never_ended_stays_charged_and_is_not_held_for_good(site):
-    account = customer(quota=100, credits=0)
+def test_a_call_that_is_never_ended_counts_as_served(site):
+    account = customer()
     call = SlowCall(account, 70)
     site.run_for(MINUTE)
-    assert Hold.objects.get().units == 70
     del call
-    site.run_for(2 * MINUTE)
-    assert left(account) == 30
+    site.run_for(3 * MINUTE)
+    line = account.statement().lines["cost"]
+    assert (left(account), line.used, line.from_credits) == (30, 70, 50)
     assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+def test_a_reservation_that_is_never_ended_is_forgotten_with_its_claim(site):
+    limiter.reserve(customer(), 1)
+    periodic.run()
+    assert Claim.objects.exists()
+    site.wait(36 * DAY)
+    periodic.run()
+    assert not (Hold.objects.exists() or Claim.objects.exists())
+
+
+def test_a_refund_that_is_cut_short_is_made_good_by_the_next_run(site):
+    account = customer(quota=100, credits=0)
+    call = SlowCall(account, 70)
+    site.wait(RECOVERY)
+    hangs_up = mock.patch.object(io, "blocking", side_effect=asyncio.CancelledError)
+    with hangs_up, pytest.raises(asyncio.CancelledError):
+        call.end(refunded=True)
+    periodic.run()
+    assert left(account) == 100
+
+
+def test_a_shadow_limit_that_it_never_paid_gets_no_refund(site):
+    shadow = {"rate": "50/hour", "shadow": True, "algorithm": "fixed_window"}
+    account = make_account(make_plan({"rate": "1000/day", "per": "everyone"}, "900/month", shadow))
+    assert limiter.admit(account, cost=40)
+    call = SlowCall(account, 30)
+    site.wait(RECOVERY)
+    call.end(refunded=True)
+    own = Budget(replace(c, per=0) for c, who in account_counters(account.pk) if c.shadow)
+    assert store().amend(own, account.subject, PEEK).readings[0].used == 40
+
+
+def test_a_hold_from_an_outage_that_ends_before_redis_has_it_is_not_hidden_by_others(site):
+    account = customer(quota=100, credits=0)
+    other = limiter.reserve(account, 50)
+    site.run_for(MINUTE)
+    site.freeze_redis()
+    site.wait(RECOVERY)
+    reservation = limiter.reserve(account, 10)
+    site.start_redis()
+    store()._tick()
+    reservation.settle(10)
+    site.run_for(MINUTE)
+    assert other and left(account) == 40
 
 
 @pytest.mark.parametrize(("hangs_up", "in_the_end"), [(False, 98), (True, 99)])
@@ -197,11 +269,13 @@ def test_a_call_that_waits_for_its_turn_is_under_way(site, hangs_up, in_the_end)
     assert not Hold.objects.exists()
 
 
-def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site):
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site, is_new):
     account = customer()
+    limiter.charge(account, 1)
+    site.run_for(MINUTE)
     with mock.patch.object(runtime, "stalls", return_value=True):
-        limiter.charge(account, 1)
-        periodic.run()
+        site.restart() if is_new else site.wait(10)
     limiter.charge(account, 69)
     tallies().charges.clear()  # it waits for that process's next request
     site.wait(5 * HOUR)

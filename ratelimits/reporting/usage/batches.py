@@ -68,6 +68,18 @@ class Estimate(NamedTuple):
             self.counted, self.at, -self.units, told, owed, unused, back.kept, -self.claimed
         )
 
+    def refund_alone(self, back: Refunded) -> "Estimate":
+        """The end of one that SQL was never told of, and that was given back whole."""
+        return self.end(self.units, back)._replace(units=0, claimed=0)
+
+    def unclaim(self) -> "Estimate":
+        """It stays open, and another process may end it."""
+        return self._replace(units=0, claimed=-self.claimed)
+
+    @property
+    def only_unclaims(self) -> bool:
+        return bool(self.claimed and not self.units)
+
 
 class Charge(NamedTuple):
     """Units that were charged outside a call's own decision. They are final: none comes back."""

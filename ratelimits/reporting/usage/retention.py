@@ -9,6 +9,7 @@ from ratelimits.engine.rates import DAY
 from ratelimits.engine.store import store
 from ratelimits.models import (
     Change,
+    Claim,
     Excess,
     Hold,
     MeterTotal,
@@ -51,7 +52,9 @@ def prune() -> None:
         Excess.objects.filter(start__lt=billable_from).delete()
         Change.objects.filter(kind="ban", at__lt=moment(now) - _BANS_KEPT).delete()
         Receipt.objects.filter(at__lt=moment(now) - _RECEIPTS_KEPT).delete()
-        Hold.objects.filter(at__lt=(now - _RECEIPTS_KEPT.total_seconds()) * 1000).delete()
+        forgotten = Hold.objects.filter(at__lt=(now - _RECEIPTS_KEPT.total_seconds()) * 1000)
+        Claim.objects.filter(hold__in=forgotten.values("digest")).delete()
+        forgotten.delete()
         checkpoints.prune()
         MeterTotal.objects.filter(seen_at__lt=moment(now) - _LABELS_KEPT).delete()
         if store().is_down:  # batches may come again after it

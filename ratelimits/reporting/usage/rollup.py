@@ -62,14 +62,22 @@ class Senders:
 
     def __init__(self, using: str) -> None:
         self._using, self._received = using, dict[str, Received]()
+        self._comebacks: dict[str, bytes] = {}
 
     def take(self, batch: Batch) -> bool:
         """Note a batch, and say whether it is new."""
         if batch.sender not in self._received:
             rows = Sender.objects.using(self._using).filter(name=batch.sender)
-            highest, missing = rows.values_list("number", "missing").first() or (0, "")
-            self._received[batch.sender] = Received(highest, json.loads(missing or "[]"))
+            row = rows.first() or Sender(number=0, missing="")
+            self._received[batch.sender] = Received(row.number, json.loads(row.missing or "[]"))
+            if row.comeback and batch.number > row.number:
+                self._comebacks[batch.sender] = bytes(row.comeback)
         return self._received[batch.sender].take(batch.number)
+
+    def take_comebacks(self) -> list[tuple[str, bytes]]:
+        """Of those that have sent a batch since they were taken for killed."""
+        Sender.objects.filter(name__in=self._comebacks).update(comeback=None)
+        return list(self._comebacks.items())
 
     def write(self) -> None:
         now = connections[self._using].ops.adapt_datetimefield_value(moment(clock.now()))
@@ -89,6 +97,8 @@ def store_batches(batches: Iterable[Batch]) -> bool:
             if len(totals) >= MAX_ROWS:
                 break
         finished = len(totals) < MAX_ROWS
+        for sender, comeback in senders.take_comebacks():
+            totals.add(Contents.unpack(comeback), sender)
         totals.write(using)
         senders.write()
     return finished

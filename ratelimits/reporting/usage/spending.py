@@ -89,7 +89,7 @@ class Spending:
     def _add_estimate(self, estimate: Estimate, turn: int) -> None:
         for held in _held(estimate, turn):
             self._claims[held.counter, held.subjects[0], held.first] += estimate.claimed
-            if estimate.units or not estimate.claimed:  # or else only the claim changes
+            if not estimate.only_unclaims:
                 self._held.append(held)
 
     def claims(self) -> list[Claimed]:

@@ -113,7 +113,7 @@ class Sums:
                     each = _paid(counter, group.charged)
                     self._spending.add(quota._replace(turn=self._first_turn), group.first, each)
             if group.counter and group.counter.credits:
-                refused += _credits_to_check(group.counter, subjects)
+                refused += _credits_to_check(group.counter, subjects, int(group.last))
         return Contents(
             tallies,
             [*self._spending.spent(brief), *refused],
@@ -149,10 +149,11 @@ def _paid(
         yield payers[quota.per], [(at, 1) for at, _ in costs] if quota.meter == REQUESTS else costs
 
 
-def _credits_to_check(quota: Counter, refused: Iterable[str]) -> list[Spent]:
+def _credits_to_check(quota: Counter, refused: Iterable[str], at: int) -> list[Spent]:
     """Redis may have drawn on them for a call that no process will report."""
     accounts = list(set(filter(Kind.ACCOUNT.holds, refused)))
-    return [spent_of(credit, ())._replace(subjects=accounts) for credit in quota.credit_counters]
+    each = (spent_of(credit, ()) for credit in quota.credit_counters)
+    return [x._replace(subjects=accounts, units=[0] * len(accounts), first=at) for x in each]
 
 
 def _metered(charge: Charge) -> list[Metered]:

@@ -17,8 +17,8 @@ from ratelimits.reporting.usage.batches import SHADOW, Charge, Event
 from ratelimits.reporting.usage.inbox import Batch, Inbox
 from ratelimits.reporting.usage.recovery import claims
 from ratelimits.reporting.usage.recovery.keeper import Backlog, Keeper
+from ratelimits.reporting.usage.slow_calls import SlowCalls
 from ratelimits.reporting.usage.sums import Sums
-from ratelimits.reporting.usage.under_way import UnderWay
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Tallies:
         room = 200_000 if schemas.has_tables() else 0
         self.events: deque[Event] = deque(maxlen=room)
         self.charges: deque[Charge] = deque(maxlen=room)
-        self.under_way = UnderWay()
+        self.slow_calls = SlowCalls()
         self._store = store()  # built first, so closed last
         notices()
         self._inbox = Inbox(self._store)
@@ -45,6 +45,9 @@ class Tallies:
         self._lock = threading.Lock()
         self._open(first_turn=0)
         runtime.every(_TICK, self.tick)
+        if runtime.stalls():  # SQL must know before this process goes quiet with a call untold
+            self._close_batch()
+            self._send()
 
     def _open(self, first_turn: int) -> None:
         self._sums, self._count, self._degraded = Sums(first_turn), 0, 0
@@ -69,7 +72,7 @@ class Tallies:
             self._send()
 
     def _gather(self) -> bool:
-        self.charges.extend(self.under_way.changes())
+        self.charges.extend(self.slow_calls.changes())
         if not (self.events or self.charges):
             return False
         if not self._count:
@@ -85,9 +88,11 @@ class Tallies:
         return True
 
     def _seal(self) -> None:
-        renews_claims = self._claimed and time.monotonic() - self._opened >= claims.RENEW_EVERY
-        if not (self._count or renews_claims):
-            return
+        is_overdue = time.monotonic() - self._opened >= claims.RENEW_EVERY
+        if self._count or (is_overdue and (self._claimed or runtime.stalls())):
+            self._close_batch()
+
+    def _close_batch(self) -> None:
         sums, times, degraded = self._sums, self._times, self._degraded
         self._open(sums.turns.current + 1)
         self._number += 1

@@ -63,12 +63,6 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
     return ends
 
 
-def end_of(hold: Hold, units: int) -> Spent:
-    """Of up to so many of its units, with none of them used."""
-    (charge,), ending = as_charges([hold]), min(units, max(hold.units, 0))
-    return charge._replace(units=[-ending], unused=ending, told=int(clock.now() * 1000))
-
-
 def is_stranded(end: Spent) -> bool:
     """Whether Redis did not find units that still count, because credits have them."""
     quota = counter_of(end.counter)

@@ -73,26 +73,22 @@ def realign(using: str, stored: BySubject, held: Collection[Hold], stored_until:
 
     The ledgers have every batch that was sent before the Unix time `stored_until`.
     """
-    to_compare = {subject: rows for subject, rows in stored.items() if _marked_credits(rows)}
-    reported_until = stored_until - claims.longest_silence(using) if to_compare else 0
-    lost_at = Run.objects.using(using).get().lost_at * 1000 if to_compare else 0
-    may_lack = {hold.subject for hold in held if hold.placed <= lost_at}
+    if not (to_compare := {who: rows for who, rows in stored.items() if _marked_credits(rows)}):
+        return
+    run = Run.objects.using(using).get()
+    may_lack = {hold.subject for hold in held if hold.placed <= run.lost_at * 1000}
     for subject, books in holds.preview(using, to_compare, held).items():
         for meter, marked in _marked_credits(stored[subject]).items():
+            wait = clock.now() - stored_until + claims.longest_silence(run)
             with contextlib.suppress(Unavailable):
-                billed = _billed(stored[subject], meter)
-                _realign(billed, marked, books, reported_until, subject in may_lack)
+                _realign(_billed(stored[subject], meter), marked, books, wait, subject in may_lack)
 
 
 def _realign(
-    billed: Sequence[Quota],
-    marked: Sequence[Quota],
-    books: Books,
-    reported_until: float,
-    may_lack: bool,
+    billed: Sequence[Quota], marked: Sequence[Quota], books: Books, wait: float, may_lack: bool
 ) -> None:
+    """The ledgers have each call from more than `wait` seconds ago."""
     now, counts = _read([*billed, *marked], books)
-    due = now - (clock.now() - reported_until) * 1000  # by Redis's clock
     quotas, credits = counts[: len(billed)], []
     for credit in counts[len(billed) :]:
         if credit.in_redis.reset_after:
@@ -105,7 +101,7 @@ def _realign(
         _move(credits, [*credits, *quotas], takes_holds)
     lacking = sum(max(-each.lead, 0) for each in (*quotas, *credits))  # holds, or a loss
     for credit in credits:
-        _age_surplus(credit, credit.lead - lacking, quotas, now, due)
+        _age_surplus(credit, credit.lead - lacking, quotas, now, now - wait * 1000)
         if credit.row.used >= credit.row.amount:  # it is spent for good
             credit.row.surplus = credit.row.surplus_at = 0
 
