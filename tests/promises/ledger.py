@@ -178,6 +178,10 @@ class Ledger:
             anew = {limit for limit in new if self._replaced.get(limit, 0) <= now}
             charge.known_to -= anew
             charge.earliest = {x: at for x, at in charge.earliest.items() if x not in anew}
+        for back in (x for x in new if self._replaced.get(x, 0) > now):
+            # With nothing served since it was replaced, its heirs are as if new beside it.
+            for charge in (c for c in self.charges if back in c.known_to):
+                charge.only_in_redis |= self._uncharged & charge.known_to - charge.taken_by - {back}
         for old in list(self.amounts):
             counted = self._counted(old, now)
             heirs = {x for x in new if x.meter == old.meter}

@@ -221,7 +221,8 @@ def test_a_refund_that_is_cut_short_is_made_good_by_the_next_run(site):
 
 def test_a_shadow_limit_that_it_never_paid_gets_no_refund(site):
     shadow = {"rate": "50/hour", "shadow": True, "algorithm": "fixed_window"}
-    account = make_account(make_plan({"rate": "1000/day", "per": "everyone"}, "900/month", shadow))
+    shared = {"rate": "1000/day", "per": "everyone", "meter": "requests"}
+    account = make_account(make_plan(shared, "900/month", shadow))
     assert limiter.admit(account, cost=40)
     call = SlowCall(account, 30)
     site.wait(RECOVERY)
@@ -275,7 +276,7 @@ def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site, is_new
     limiter.charge(account, 1)
     site.run_for(MINUTE)
     with mock.patch.object(runtime, "stalls", return_value=True):
-        site.restart() if is_new else site.wait(10)
+        site.kill() if is_new else site.wait(10)
     limiter.charge(account, 69)
     tallies().charges.clear()  # it waits for that process's next request
     site.wait(5 * HOUR)
