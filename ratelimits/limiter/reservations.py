@@ -90,6 +90,8 @@ class Reservation:
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
             billed = self._metering if self._metering.payer.has_quota else self._in_force
             rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
+            if billed is self._metering:
+                rest = rest._replace(reserved_at=ended.at)
             self._tally(covered, first, ended, rest if units > held else None)
             if units > held and billed != self._in_force:  # or SQL would go on with the old terms
                 self._in_force.payer.tally(Charge(self._in_force.payer.counted, [(more.at, 0)]))

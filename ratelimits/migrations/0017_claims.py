@@ -8,14 +8,14 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
-            model_name="run",
-            name="stalled_at",
-            field=models.FloatField(db_default=0),
-        ),
-        migrations.AddField(
             model_name="sender",
             name="comeback",
             field=models.BinaryField(null=True),
+        ),
+        migrations.AddField(
+            model_name="sender",
+            name="stalls",
+            field=models.BooleanField(db_default=False),
         ),
         migrations.CreateModel(
             name="Claim",

@@ -282,6 +282,7 @@ class Sender(models.Model):
     number = models.PositiveBigIntegerField()  # the highest
     missing = models.TextField(blank=True, db_default="")  # below it: [first, last] pairs, as JSON
     seen_at = models.DateTimeField()
+    stalls = models.BooleanField(db_default=False)  # as in Contents, by its highest batch
     comeback = models.BinaryField(null=True)  # Contents: what it held when it was taken for killed
 
     class Meta:
@@ -301,7 +302,6 @@ class Run(models.Model):
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
     unrepaired_at = models.FloatField(db_default=0)  # the same, until every quota is restored
-    stalled_at = models.FloatField(db_default=0)  # Unix time: the last batch with Contents.stalls
 
     class Meta:
         default_permissions = ()

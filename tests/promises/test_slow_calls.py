@@ -277,8 +277,8 @@ def test_a_process_with_no_thread_has_hours_to_report_its_last_call(site, is_new
     site.run_for(MINUTE)
     with mock.patch.object(runtime, "stalls", return_value=True):
         site.kill() if is_new else site.wait(10)
-    limiter.charge(account, 69)
-    tallies().charges.clear()  # it waits for that process's next request
+        limiter.charge(account, 69)
+    site.kill()  # or so it seems to the others, until its next request
     site.wait(5 * HOUR)
     site.run_for(2 * MINUTE)
     assert left(account) == 30
@@ -323,3 +323,20 @@ def test_a_new_plans_quota_is_not_restored_with_a_hold_that_has_just_ended(site)
     tallies().charges.extend(on_its_way)
     site.wait(RECOVERY)
     assert left(account) == 100
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_one_pause_of_a_process_delays_nothing_later(site, stops):
+    account = customer()
+    with mock.patch.object(runtime, "stalls", return_value=True):
+        limiter.charge(account, 1)
+        site.wait(1)
+        if stops:
+            runtime.reset()
+    site.wait(1)
+    call = SlowCall(account, 60)
+    site.wait(RECOVERY)
+    limiter.charge(account, 9)
+    site.kill()
+    site.run_for(2 * MINUTE)
+    assert call and left(account) == 99

@@ -92,6 +92,7 @@ class Charge(NamedTuple):
     owed: bool = False  # as in Decision
     estimate: Estimate | None = None
     extra: "Charge | None" = None  # what the estimate did not cover. It counts if this one does.
+    reserved_at: float = 0  # of such an `extra` that is billed on the terms of that time
 
 
 class Tally(NamedTuple):
@@ -132,6 +133,7 @@ class Spent(NamedTuple):
     # For each subject, pairs in one list: a charge's milliseconds after `first`, and its units.
     times: Sequence[Sequence[int]] = ()
     kept: int = 0  # as in Estimate
+    reserved_at: int = 0  # as in Charge
 
 
 class Metered(NamedTuple):

@@ -43,6 +43,7 @@ class Received:
 
     highest: int
     missing: list[list[int]]  # below it: the first and last of each gap
+    stalls: bool = False  # as in Contents
 
     def take(self, number: int) -> bool:
         """Note a batch, and say whether it is new."""
@@ -68,11 +69,17 @@ class Senders:
         """Note a batch, and say whether it is new."""
         if batch.sender not in self._received:
             rows = Sender.objects.using(self._using).filter(name=batch.sender)
-            row = rows.first() or Sender(number=0, missing="")
-            self._received[batch.sender] = Received(row.number, json.loads(row.missing or "[]"))
+            row = rows.first() or Sender(number=0, missing="", stalls=False)
+            self._received[batch.sender] = Received(
+                row.number, json.loads(row.missing or "[]"), row.stalls
+            )
             if row.comeback and batch.number > row.number:
                 self._comebacks[batch.sender] = bytes(row.comeback)
         return self._received[batch.sender].take(batch.number)
+
+    def note_stalls(self, batch: Batch, stalls: bool) -> None:
+        if batch.number == (received := self._received[batch.sender]).highest:
+            received.stalls = stalls
 
     def take_comebacks(self) -> list[tuple[str, bytes]]:
         """Of those that have sent a batch since they were taken for killed."""
@@ -81,8 +88,9 @@ class Senders:
 
     def write(self) -> None:
         now = connections[self._using].ops.adapt_datetimefield_value(moment(clock.now()))
-        rows = [(name, r.highest, json.dumps(r.missing), now) for name, r in self._received.items()]
-        upsert(self._using, Sender, rows, unique=["name"], replace=["number", "missing", "seen_at"])
+        each, columns = self._received.items(), ["number", "missing", "stalls", "seen_at"]
+        rows = [(name, r.highest, json.dumps(r.missing), r.stalls, now) for name, r in each]
+        upsert(self._using, Sender, rows, unique=["name"], replace=columns)
 
 
 def store_batches(batches: Iterable[Batch]) -> bool:
@@ -93,7 +101,8 @@ def store_batches(batches: Iterable[Batch]) -> bool:
     with Run.lock() as using:
         totals, senders = Totals(), Senders(using)
         for batch in filter(senders.take, batches):
-            totals.add(unpack(batch), batch.sender)
+            totals.add(contents := unpack(batch), batch.sender)
+            senders.note_stalls(batch, contents.stalls)
             if len(totals) >= MAX_ROWS:
                 break
         finished = len(totals) < MAX_ROWS
@@ -139,7 +148,6 @@ class Totals:
         self._spent: list[Spent] = []
         self._once: list[Once] = []
         self._claims: dict[tuple[str, int], int] = defaultdict(int)
-        self._has_stalls = False
 
     def __len__(self) -> int:
         return len(self._usage) + len(self._refusals) + len(self._meters) + len(self._once)
@@ -148,7 +156,6 @@ class Totals:
         self._names |= {subject: storable(name, 200) for subject, name in contents.names.items()}
         self._spent += contents.spent
         self._once += contents.once
-        self._has_stalls |= contents.stalls
         for counter, subject, at, units in contents.claims:
             self._claims[sender, holds.digest_of(counter, subject, at)] += units
         for tally in contents.tallies:
@@ -204,8 +211,6 @@ class Totals:
         marks.note_missed(using, self._spent)
         marks.note_lowered(using, [*repeated, *(end.spent for end in ends)])
         claims.post(using, self._claims)
-        if self._has_stalls:
-            Run.objects.update(stalled_at=clock.now())
         self._meters.write(using)
         for table in (self._traffic, self._usage, self._refusals):
             table.write(using, self._names)

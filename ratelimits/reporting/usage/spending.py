@@ -78,7 +78,7 @@ class Spending:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
         for _, quota, subject in _followed(charge.counted):
-            quota = quota._replace(owed=charge.owed, turn=turn)
+            quota = quota._replace(owed=charge.owed, turn=turn, reserved_at=int(charge.reserved_at))
             for amount in charge.amounts:
                 self.add(quota, amount[0], [(subject, [amount])], exact)
         if charge.extra:

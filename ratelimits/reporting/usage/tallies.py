@@ -38,7 +38,8 @@ class Tallies:
         self._inbox = Inbox(self._store)
         self.keeper = Keeper(self._store)
         self._name, self._number = secrets.token_hex(8), 0
-        self._claimed = 0  # units, by its batches so far
+        self._claimed, self._stalls = 0, False  # as its batches have said so far
+        self._is_closing = False
         self._unsent = Backlog()
         self._increases = collections.Counter[str]()  # of metrics, that no batch carries yet
         self._sending: tuple[Batch, dict[str, int]] | None = None  # Redis may have it already
@@ -46,8 +47,7 @@ class Tallies:
         self._open(first_turn=0)
         runtime.every(_TICK, self.tick)
         if runtime.stalls():  # SQL must know before this process goes quiet with a call untold
-            self._close_batch()
-            self._send()
+            self.flush()
 
     def _open(self, first_turn: int) -> None:
         self._sums, self._count, self._degraded = Sums(first_turn), 0, 0
@@ -88,17 +88,19 @@ class Tallies:
         return True
 
     def _seal(self) -> None:
+        stalls = runtime.stalls() and not self._is_closing
         is_overdue = time.monotonic() - self._opened >= claims.RENEW_EVERY
-        if self._count or (is_overdue and (self._claimed or runtime.stalls())):
-            self._close_batch()
-
-    def _close_batch(self) -> None:
+        if not (
+            self._count or stalls != self._stalls or (is_overdue and (self._claimed or stalls))
+        ):
+            return
         sums, times, degraded = self._sums, self._times, self._degraded
         self._open(sums.turns.current + 1)
         self._number += 1
         contents = sums.contents(brief=self.keeper.unsaved.is_filling)
         self._claimed += sum(claim.units for claim in contents.claims)
-        batch = Batch(self._name, self._number, contents._replace(stalls=runtime.stalls()).pack())
+        self._stalls = stalls
+        batch = Batch(self._name, self._number, contents._replace(stalls=stalls).pack())
         self.keeper.keep(batch)
         self._unsent.forget(self.keeper.saved_up_to)
         self._unsent.add(batch)
@@ -120,6 +122,7 @@ class Tallies:
             self._sending = None
 
     def close(self) -> None:
+        self._is_closing = True
         self.flush()
         self.keeper.close()
 

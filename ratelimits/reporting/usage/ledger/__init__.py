@@ -7,7 +7,7 @@ has lost something, and raising it is right however often it is done.
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
 from ratelimits.engine.counters import Counter
@@ -16,6 +16,7 @@ from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.models import Quota
 from ratelimits.reporting.usage.ledger import slices
 from ratelimits.reporting.usage.ledger.buckets import Bucket
+from ratelimits.reporting.usage.ledger.edits import KEPT, Edit
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
 
 _NEVER = 2**37  # a Unix time that every database can hold
@@ -48,6 +49,7 @@ class Ledger:
     undated: list[list[int]] = field(default_factory=list)
     # What it counted under another algorithm before its fixed window began, in case that returns.
     set_aside: list[list[int]] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)  # in its window, oldest first
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
 
@@ -55,7 +57,9 @@ class Ledger:
     def of(cls, row: Quota) -> Self:
         counter, ends = counter_of(row.counter), round(row.ends_at.timestamp() * 1000)
         if row.spent:
-            return cls(counter, ends, *json.loads(row.spent))
+            ledger = cls(counter, ends, *(kept := json.loads(row.spent))[:7])
+            ledger.edits = [Edit(*edit) for edit in kept[7:]]
+            return ledger
         rate = counter.rate
         periods = row.used / max(rate.amount, 1) if rate.algorithm in BUCKETS else 1
         ledger, total = cls(counter, ends), [[ends - round(periods * rate.period * 1000), row.used]]
@@ -71,7 +75,10 @@ class Ledger:
 
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
-        kept += [self.undated, self.set_aside] if self.undated or self.set_aside else []
+        kept += (
+            [self.undated, self.set_aside] if self.undated or self.set_aside or self.edits else []
+        )
+        kept += map(astuple, self.edits)
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -133,15 +140,46 @@ class Ledger:
         capacity = self.counter.rate.capacity
         return capacity - self.withheld_of(capacity) - self.used(now)
 
-    def bill(self, at: int, units: int) -> int:
-        """How many of the newest units, which were past the amount, are overage.
+    def note_edit(self, at: int, counter: Counter | None) -> None:
+        """Before a charge under this limit or, with None, under one that has replaced it."""
+        amount, last = self.counter.rate.capacity, self.edits[-1] if self.edits else None
+        was_replaced = last and last.replaced and last.at >= self.latest
+        is_edit = counter.rate.capacity != amount if counter else not was_replaced
+        if is_edit and self.counter.billed and self.latest <= at < self.ends:
+            edit = Edit(at, amount, self.left(at), self.overage, replaced=not counter)
+            self.edits = [*self.edits, edit][-KEPT:]
+
+    def edit_since(self, at: int, counter: Counter) -> Edit | None:
+        """The one that ended the terms of a call which began at this time."""
+        return next(
+            (e for e in self.edits if at < e.at and e.amount == counter.rate.capacity), None
+        )
+
+    def past(self, at: int, units: int, edit: Edit | None) -> int:
+        """How many of a charge's units do not fit.
+
+        One from before an edit has what was left then, if that leaves enough for the later ones.
+        """
+        left = self.left(at)
+        if edit:
+            left = edit.left if edit.replaced else min(edit.left, left)
+        return max(units - max(left, 0), 0)
+
+    def bill(self, at: int, units: int, past: int, edit: Edit | None) -> int:
+        """Of the newest units, `past` were past the amount. Returns how many are overage.
 
         Earlier overage uses up nothing of a raised amount, so no unit is paid for twice.
         """
         if self.is_fixed:
-            units = max(min(units, -self.left(at) - self.overage), 0)
-            self.overage += units
-        return units
+            unbilled = -self.left(at) - self.overage
+            if edit:
+                then = units - edit.left - edit.overage
+                unbilled = then if edit.replaced else max(then, unbilled)
+            past = max(min(past, unbilled), 0)
+            self.overage += past
+        for since in self.edits[self.edits.index(edit) :] if edit else ():
+            since.left, since.overage = since.left - units, since.overage + past
+        return past
 
     def terms_for(self, counter: Counter, at: int) -> Counter:
         """A charge that later ones have overtaken gets any larger amount and credits that they had.
@@ -180,6 +218,7 @@ class Ledger:
         if self.is_fixed and self.entries and at >= self.ends:
             self._end_window(self.ends, self.used(self.ends - 1))
         was, rate = self.counter.rate, counter.rate
+        self.edits = [edit for edit in self.edits if edit.at + self._period > at]
         self.undated = [entry for entry in self.undated if entry[0] + self._period > at]
         self.set_aside = [entry for entry in self.set_aside if entry[0] + self._period > at]
         earlier: list[list[int]] = []
@@ -203,6 +242,7 @@ class Ledger:
 
     def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
         """Add a charge that this quota's replacements took, as it was paid for there."""
+        self.note_edit(at, None)
         self.add(self.counter, at, units - from_credits if self.counter.billed else units)
         if self.is_fixed and at >= self.begins:
             self.overage += overage
@@ -237,7 +277,7 @@ class Ledger:
             # The part of it that a window on another calendar has covered.
             covered = max(self.ends - starts, 0) if self.entries and starts else 0
             self.begins, self.entries, self.overage = max(self.begins, self.ends, starts), [], 0
-            self.ends, self.share = ends, covered / (ends - starts)
+            self.ends, self.share, self.edits = ends, covered / (ends - starts), []
         if self.exact and units >= 0:
             self.entries = sorted([*self.entries, [at, units]])
         else:

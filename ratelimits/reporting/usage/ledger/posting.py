@@ -155,8 +155,13 @@ class Books:
             return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
         # An estimate's own terms were posted when it was made, and perhaps others at that instant.
-        counter = ledger.terms_for(counter, at - 1 if spent.held and units else at)
-        if at == ledger.latest:
+        begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at and not is_new else at
+        edit = None if is_new else ledger.edit_since(begun, counter)
+        if not (edit or begun < ledger.latest):
+            begun = at
+            ledger.note_edit(at, counter)
+        counter = ledger.terms_for(counter, at - 1 if spent.held and units else begun)
+        if begun == ledger.latest:
             row.counter = spent.counter
         if at < ledger.begins:
             if counter.billed:
@@ -173,11 +178,11 @@ class Books:
             ledger.take_over(earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
-        past = max(units - max(ledger.left(at), 0), 0)
+        past = ledger.past(at, units, edit)
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
         if counter.billed:
-            overage = ledger.bill(at, past - drawn)
+            overage = ledger.bill(at, units - drawn, past - drawn, edit)
             self._excesses.add(self._subject, counter, at, drawn, overage)
             self._paid[counter.group, counter.family, at] = drawn, overage
 

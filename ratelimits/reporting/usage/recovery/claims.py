@@ -8,6 +8,9 @@ then sends another batch they are held again.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from django.db import router
+from django.db.models import Q, QuerySet
+
 from ratelimits.engine import clock
 from ratelimits.engine.rates import HOUR
 from ratelimits.models import Claim, Hold, Run, Sender
@@ -22,10 +25,15 @@ _SILENCE = 45.0
 _SILENCE_WITH_NO_THREAD = 6 * HOUR  # such a process sends nothing until its next request
 
 
-def longest_silence(run: Run) -> float:
+def longest_silence() -> float:
     """The seconds within which each living process has reported its calls, even those under way."""
-    has_stalls = clock.now() - run.stalled_at < _SILENCE_WITH_NO_THREAD
-    return _SILENCE_WITH_NO_THREAD if has_stalls else _SILENCE
+    return _SILENCE_WITH_NO_THREAD if _living().filter(stalls=True).exists() else _SILENCE
+
+
+def _living() -> QuerySet[Sender]:
+    lately = Q(seen_at__gte=moment(clock.now() - _SILENCE))
+    stalled = Q(seen_at__gte=moment(clock.now() - _SILENCE_WITH_NO_THREAD), stalls=True)
+    return Sender.objects.using(router.db_for_write(Sender)).filter(lately | stalled)
 
 
 def post(using: str, changes: Mapping[tuple[str, int], int]) -> None:
@@ -40,9 +48,7 @@ def end_abandoned() -> bool:
     if not Claim.objects.exists():
         return False
     with Run.lock() as using:
-        since = moment(clock.now() - longest_silence(Run.objects.using(using).get()))
-        living = Sender.objects.filter(seen_at__gte=since).values("name")
-        abandoned = Claim.objects.using(using).exclude(sender__in=living)
+        abandoned = Claim.objects.using(using).exclude(sender__in=_living().values("name"))
         by_sender = _holds_of(using, list(abandoned.filter(units__gt=0)))
         abandoned.delete()
         for sender, held in by_sender.items():

@@ -75,11 +75,11 @@ def realign(using: str, stored: BySubject, held: Collection[Hold], stored_until:
     """
     if not (to_compare := {who: rows for who, rows in stored.items() if _marked_credits(rows)}):
         return
-    run = Run.objects.using(using).get()
-    may_lack = {hold.subject for hold in held if hold.placed <= run.lost_at * 1000}
+    lost_at, silence = Run.objects.using(using).get().lost_at * 1000, claims.longest_silence()
+    may_lack = {hold.subject for hold in held if hold.placed <= lost_at}
     for subject, books in holds.preview(using, to_compare, held).items():
         for meter, marked in _marked_credits(stored[subject]).items():
-            wait = clock.now() - stored_until + claims.longest_silence(run)
+            wait = clock.now() - stored_until + silence
             with contextlib.suppress(Unavailable):
                 _realign(_billed(stored[subject], meter), marked, books, wait, subject in may_lack)
 

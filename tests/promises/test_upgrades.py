@@ -1,0 +1,76 @@
+"""A call that is under way when its plan changes is billed as if it had ended at once."""
+
+import pytest
+
+from ratelimits import limiter
+from ratelimits.reporting import periodic
+from tests.promises.site import RECOVERY, SlowCall
+from tests.support.policy import make_account, make_plan
+
+
+def upgrade(site, period, algorithm, pays_by, before, begin, after, new="900/month"):
+    """From 10 in the period. Returns the account, and what `begin` did."""
+    old = {"rate": f"10/{period}", "algorithm": algorithm, "overage": 100}
+    account = make_account(make_plan(old))
+    if pays_by == "from_credits":
+        account.credits.create(meter="cost", units=100)
+    assert limiter.admit(account, cost=before)
+    site.wait(1)
+    under_way = begin(account)
+    site.wait(RECOVERY)
+    account.change_plan(make_plan(old | {"rate": new}, slug="larger"))
+    site.wait(1)
+    assert limiter.admit(account, cost=after)
+    site.run_for(periodic.INTERVAL)
+    return account, under_way
+
+
+def billed(site, account):
+    site.run_for(periodic.INTERVAL)
+    line = account.statement().lines["cost"]
+    return {name: n for name in ("from_credits", "overage") if (n := getattr(line, name))}
+
+
+@pytest.mark.parametrize("pays_by", ["from_credits", "overage"])
+@pytest.mark.parametrize(
+    ("period", "algorithm"),
+    [
+        ("day", "fixed_window"),
+        ("month", "fixed_window"),
+        ("day", "sliding_window"),
+        ("month", "token_bucket"),
+    ],
+)
+@pytest.mark.parametrize(("before", "due"), [(3, 0), (6, 2), (12, 8)])
+def test_slow_calls_pay_for_what_was_past_the_old_quota(
+    site, period, algorithm, pays_by, before, due
+):
+    def begin(account):
+        return [SlowCall(account, 3), SlowCall(account, 3)]
+
+    account, calls = upgrade(site, period, algorithm, pays_by, before, begin, after=12)
+    for call in calls:
+        call.end()
+    assert billed(site, account) == ({pays_by: due} if due else {})
+
+
+@pytest.mark.parametrize("pays_by", ["from_credits", "overage"])
+@pytest.mark.parametrize("period", ["day", "month"])
+@pytest.mark.parametrize(("figure", "due"), [(7, 0), (9, 2)])
+def test_so_does_a_reservation_that_took_more_than_its_estimate(site, period, pays_by, figure, due):
+    def begin(account):
+        return limiter.reserve(account, 2).ticket
+
+    account, ticket = upgrade(site, period, "fixed_window", pays_by, 3, begin, after=12)
+    limiter.settle(ticket, figure)
+    assert billed(site, account) == ({pays_by: due} if due else {})
+
+
+@pytest.mark.parametrize("pays_by", ["from_credits", "overage"])
+def test_a_slow_call_uses_up_its_part_of_a_raised_quota(site, pays_by):
+    def begin(account):
+        return SlowCall(account, 4)
+
+    account, call = upgrade(site, "month", "fixed_window", pays_by, 8, begin, 12, new="20/month")
+    call.end()
+    assert billed(site, account) == {pays_by: 2 + 2}
