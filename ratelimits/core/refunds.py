@@ -8,6 +8,7 @@ from ratelimits.engine import io, parts
 from ratelimits.engine.budget import Subjects, budget_of
 from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.record import Counted
+from ratelimits.engine.protocol import QUOTAS_PAID
 from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 from ratelimits.policy.accounts import account_counters, with_todays_counters
@@ -66,12 +67,16 @@ async def give_back(
         return await store().refund(aio, budget, subjects, units, paid)
     # An outage took it, and SQL has passed it on to the quotas.
     short = {counter.id for counter, _ in held if not counter.is_quota}
-    in_redis = budget.only(lambda c: c.id not in short and is_recorded(subjects[c.per]))
-    rest = budget.only(lambda counter: counter not in in_redis.counters)
+    recorded = budget.only(lambda counter: is_recorded(subjects[counter.per]))
+    passed_on = recorded.only(lambda counter: counter.id not in short)
+    rest = budget.only(lambda counter: counter not in passed_on.counters)
     await store().refund(aio, rest, subjects, units, paid)
-    back = await store().refund(aio, in_redis, subjects, units, Decision(True, at=paid.at))
+    if not passed_on.counters:
+        return Refunded(paid.at)
+    in_redis = Decision(True, at=paid.at)
+    back = await store().refund(aio, recorded, subjects, units, in_redis, QUOTAS_PAID)
     if back.at:
-        store().fallback.free_share(in_redis, subjects, units, paid.at)
+        store().fallback.free_share(passed_on, subjects, units, paid.at)
     return back
 
 

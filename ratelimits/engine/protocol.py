@@ -20,6 +20,10 @@ RENEW = 6  # extend the slot `token`
 RESTORE = 7  # see Restore
 RESET = 8  # forget these counters
 
+# The `token` of a refund that limits of under a day were not paid here. Each gives back only what
+# it took over from a quota.
+QUOTAS_PAID = -1
+
 
 class Call(NamedTuple):
     """What the script is asked to do with a budget.

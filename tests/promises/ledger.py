@@ -128,10 +128,6 @@ class Ledger:
                 self._windows[limit] = self._window(limit, now)
         return charge
 
-    def add_slow_call(self, now, cost):
-        has_quota = any(x.meter == "cost" and x.is_quota for x in self.amounts)
-        return self.add(now, "cost", cost, held=has_quota)
-
     def credits_left(self, now):
         return sum(credit.left for credit in self.credits if credit.expires > now)
 
@@ -181,7 +177,7 @@ class Ledger:
         for back in (x for x in new if self._replaced.get(x, 0) > now):
             # With nothing served since it was replaced, its heirs are as if new beside it.
             for charge in (c for c in self.charges if back in c.known_to):
-                charge.only_in_redis |= self._uncharged & charge.known_to - charge.taken_by - {back}
+                charge.known_to -= (self._uncharged & amounts.keys()) - charge.taken_by - {back}
         for old in list(self.amounts):
             counted = self._counted(old, now)
             heirs = {x for x in new if x.meter == old.meter}

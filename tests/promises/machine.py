@@ -196,7 +196,7 @@ class Promises(RuleBasedStateMachine):
         self._limits()
         self._judge(SERVED if call else LIMITED, {"cost": cost, "tokens": 1})
         if call:
-            self.slow_calls.append((call, self.ledger.add_slow_call(self.now, cost)))
+            self.slow_calls.append((call, self.ledger.add(self.now, "cost", cost, held=True)))
             self._wait(RECOVERY)
 
     @precondition(lambda self: self.slow_calls)

@@ -11,7 +11,7 @@ from ratelimits.models import Endpoint, Hold, Quota
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.tallies import tallies
-from tests.promises.ledger import DAY, HOUR
+from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS, moment
 from tests.promises.site import LIMITED, RECOVERY, Site
 from tests.support.policy import keyed_client, make_account, make_plan
@@ -548,3 +548,51 @@ def test_a_sliding_total_of_the_first_release_outlasts_a_new_call(site, algorith
     site.redis.client.flushall() if failure == "emptied" else site.stop_redis()
     site.wait(RECOVERY)
     assert_left(account, 1)
+
+
+def test_a_months_first_use_keeps_its_window_though_a_new_billing_day_reaches_sql_first(run):
+    run.begin((120, "minute", "fixed_window"), zone="Asia/Kathmandu")
+    run.reserve_and_settle_images(size=2, unused=3)
+    run.wait_for_the_end_of("month", early=False)
+    run.wait(HOUR)
+    run.reserve_and_settle_images(size=5, unused=0)
+    run.set_billing_day(15)
+    run.lose_redis_under_traffic(how="emptied", work="charge")
+    run.periodic_run(1)
+
+
+def test_a_call_that_timed_out_and_that_redis_then_refused_is_not_hidden_by_a_hold(run):
+    costs, tokens = (
+        [(120, "day", "token_bucket"), (4, "hour", "fixed_window")],
+        (9, "day", "sliding_log"),
+    )
+    run.open_an_account(STARTS[0], [(costs, tokens)] * 2, "UTC", "day")
+    run.begin_a_slow_call(2)
+    run.freeze_redis(during="admit", size=3)
+    run.start_redis()
+    assert run.machine.site.usage(run.machine.account)[Limit("cost", "day", "token_bucket")] == 5
+
+
+def test_a_short_limit_that_replaced_a_quota_in_an_outage_does_not_inherit_a_refunded_hold(run):
+    costs, tokens = (
+        [(10, "day", "sliding_log"), (10, "month", "sliding_log")],
+        (9, "day", "sliding_log"),
+    )
+    run.open_an_account(STARTS[2], [(costs, tokens)] * 2, "UTC", "day")
+    run.freeze_redis(during="admit", size=1)
+    run.edit_period(which=1, period="hour")
+    run.begin_a_slow_call(2)
+    run.start_redis()
+    run.end_a_slow_call(refunded=True)
+    assert limiter.admit(run.machine.account, cost=9)
+
+
+def test_an_estimate_from_the_instant_of_one_takeover_comes_back_after_the_next(run):
+    run.begin((120, "hour", "sliding_window"), (25, "day", "sliding_window"))
+    run.charge(1, retried=False)
+    run.edit_period(which=1, period="month")
+    run.reserve(3)
+    run.wait(4)
+    run.change_plan(after=0)
+    run.settle(0, retried=False)
+    assert limiter.reserve(run.machine.account, 24, meter="tokens")

@@ -8,7 +8,7 @@ from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage.debts import Debts
 from ratelimits.engine.outage.shares import Shares, share
-from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, Call
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, QUOTAS_PAID, Call
 from ratelimits.engine.refusals import Refusals
 from ratelimits.engine.scripts import SCRIPT
 
@@ -42,8 +42,9 @@ class Fallback:
             decision = Decision(allowed, 0, wait, at=clock.now() * 1000, degraded=True)
         elif asks and (known := self._refusals.standing(budget, subjects, call.cost)) is not None:
             decision, known.degraded = known, True
-        elif call.times < 0:
-            decision = self._locally(self.shares.informed(budget, subjects), subjects, call)
+        elif call.times < 0:  # of what Redis was paid, only a quota's share knows
+            timed = budget.only(lambda counter: counter.rate.period)
+            decision = self._locally(timed, subjects, call._replace(token=QUOTAS_PAID))
             self.shares.note_refund(budget, subjects)
         else:
             decision = self._locally(budget, subjects, call)
@@ -55,6 +56,9 @@ class Fallback:
                 self.debts.add(budget, subjects, call.cost, call.times, decision.at, recorded=True)
             else:
                 self.debts.add_refund(budget, subjects, call)
+        elif decision.allowed and call.mode in (HIT, HOLD, CHARGE) and call.times > 0:
+            # Whether Redis has run it, no raise can tell behind a hold.
+            Shares.record.doubt([(c, subjects[c.per]) for c in budget.quotas.counters])
         return decision
 
     def refund(self, budget: Budget, subjects: Subjects, call: Call, owed: bool) -> None:

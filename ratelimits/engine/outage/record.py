@@ -66,4 +66,4 @@ class Record:
         """A charge of that time was refunded late, perhaps after the record had allowed for it."""
 
     def doubt(self, counted: Sequence[Counted]) -> None:
-        """Redis may have charged these for a call that was not served."""
+        """Redis may or may not have charged these for a call that it did not answer."""

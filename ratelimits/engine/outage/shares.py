@@ -102,18 +102,6 @@ class Shares:
             if answer is not None and answer.counter and answer.counter.id == quota.id:
                 self.forget(subjects[quota.per])
 
-    def informed(self, budget: Budget, subjects: Subjects) -> Budget:
-        """The counters that know here what Redis was paid, and so can give it back.
-
-        They are the quotas, and any shorter limit that has taken over from the share of one.
-        """
-        ids = {counter.id for counter in budget.counters}
-
-        def has_replaced_one(counter: Counter) -> bool:
-            return bool(self._open.get(_family((counter, subjects[counter.per])), {}).keys() - ids)
-
-        return budget.only(lambda counter: counter.is_quota or has_replaced_one(counter))
-
     def note_estimate(self, budget: Budget, subjects: Subjects, at: float, units: int) -> None:
         for counter in budget.quotas.counters:
             estimates = self._estimates.get((_family((counter, subjects[counter.per])), counter.id))

@@ -70,9 +70,8 @@ class Senders:
         if batch.sender not in self._received:
             rows = Sender.objects.using(self._using).filter(name=batch.sender)
             row = rows.first() or Sender(number=0, missing="", stalls=False)
-            self._received[batch.sender] = Received(
-                row.number, json.loads(row.missing or "[]"), row.stalls
-            )
+            missing = json.loads(row.missing or "[]")
+            self._received[batch.sender] = Received(row.number, missing, row.stalls)
             if row.comeback and batch.number > row.number:
                 self._comebacks[batch.sender] = bytes(row.comeback)
         return self._received[batch.sender].take(batch.number)

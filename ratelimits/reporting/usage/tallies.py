@@ -90,9 +90,8 @@ class Tallies:
     def _seal(self) -> None:
         stalls = runtime.stalls() and not self._is_closing
         is_overdue = time.monotonic() - self._opened >= claims.RENEW_EVERY
-        if not (
-            self._count or stalls != self._stalls or (is_overdue and (self._claimed or stalls))
-        ):
+        must_say_it_lives = is_overdue and (self._claimed or stalls)
+        if not (self._count or must_say_it_lives or stalls != self._stalls):
             return
         sums, times, degraded = self._sums, self._times, self._degraded
         self._open(sums.turns.current + 1)

@@ -1,19 +1,21 @@
 -- Where a takeover put each charge, so that a refund finds it.
 --
 -- A record keeps times coarsely, so its heir has a charge at another time than the caller knows,
--- and perhaps only a part of it. Moves are stored as a record beside the heir's: the time of the
--- takeover, and then these fields for each, oldest first.
+-- and perhaps only a part of it. Moves are stored as a record beside the heir's, with these fields for
+-- each, oldest first.
 --
 --   from, to         when its charges were made
 --   placed, units    where the heir has them, and how many
 --   whole            how many there were, before the heir left off what would put it in debt
 --   drains, left_at  how many a bucket had been losing in each millisecond, and until when
+--   taken_at         the time of the takeover
 
-local HEAD = '<HI6I6'
-local HEAD_SIZE = 14
-local MOVE = '<I6I6I6dddI6'
-local MOVE_SIZE = 48
+local HEAD_SIZE = 8
+local MOVE = '<I6I6I6dddI6I6'
+local MOVE_SIZE = 54
 local MOST = 120
+
+local _, read_call = use('arguments')
 
 local moves = {}
 
@@ -21,22 +23,22 @@ local function read(packed)
   local found = {}
   for at = HEAD_SIZE + 1, #(packed or ''), MOVE_SIZE do
     local move = {}
-    move.from, move.to, move.placed, move.units, move.whole, move.drains, move.left_at =
-      struct.unpack(MOVE, packed, at)
+    move.from, move.to, move.placed, move.units, move.whole, move.drains, move.left_at,
+      move.taken_at = struct.unpack(MOVE, packed, at)
     found[#found + 1] = move
   end
   return found
 end
 
-local function pack(list, expiry, taken_at)
+local function pack(list, expiry)
   local packed = ''
   for i = math.max(#list - MOST + 1, 1), #list do
     local move = list[i]
     packed = packed .. struct.pack(
       MOVE, math.max(move.from, 0), move.to, move.placed, move.units, move.whole, move.drains or 0,
-      move.left_at or 0)
+      move.left_at or 0, move.taken_at)
   end
-  return struct.pack(HEAD, HEAD_SIZE + #packed, expiry, taken_at) .. packed
+  return struct.pack(RECORD_HEAD, HEAD_SIZE + #packed, expiry) .. packed
 end
 
 -- For an heir that has taken these charges, each with the fields of a move, from a source whose
@@ -53,32 +55,34 @@ function moves.pack(charges, earlier, now, expiry)
       end
     end
   end
-  for _, charge in ipairs(charges) do list[#list + 1] = charge end
-  return pack(list, expiry, now)
+  for _, charge in ipairs(charges) do charge.taken_at, list[#list + 1] = now, charge end
+  return pack(list, expiry)
 end
 
--- For a refund of units that were charged at `when`. Returns each amendment that the heir needs, as
--- {units, when}, and its moves afterwards.
+-- For a refund of units that were charged at `when`. Returns each amendment that the heir needs for
+-- those that were moved, as {units, when}, the number of the others, and its moves afterwards.
 local function refund(packed, units, when)
-  local list, _, expiry, taken_at = read(packed), struct.unpack(HEAD, packed)
+  local list, steps = read(packed), {}
   for _, move in ipairs(list) do
-    if move.from <= when and when <= move.to then
+    if units > 0 and move.from <= when and when <= move.to then
       local drained = math.floor(math.max(move.left_at - when, 0) * move.drains)
       local found, held = math.min(math.max(units - drained, 0), move.whole), move.units
       move.whole = move.whole - found
       move.units = math.min(held, move.whole)
+      steps[#steps + 1] = {move.units - held, move.placed}
       -- A charge from the instant of the takeover may have come after it.
-      local later = when >= taken_at and units > found and {found - units, when} or nil
-      return {{move.units - held, move.placed}, later}, pack(list, expiry, taken_at)
+      units = when >= move.taken_at and units - found or 0
     end
   end
-  return {{-units, when}}, packed
+  return steps, units, pack(list, (select(2, struct.unpack(RECORD_HEAD, packed))))
 end
 
 -- As an algorithm's `amend`, for a record that may have `packed` moves. Also returns those.
 function moves.amend(amend, packed, record, counter, now, units, when)
-  local steps = {{units, when}}
-  if packed and units < 0 then steps, packed = refund(packed, -units, when) end
+  local steps, unmoved = {}, -units
+  if packed and units < 0 then steps, unmoved, packed = refund(packed, -units, when) end
+  local was_paid = counter.period >= DAY or read_call().token ~= QUOTAS_PAID
+  if was_paid and (unmoved > 0 or #steps == 0) then steps[#steps + 1] = {-unmoved, when} end
   for _, step in ipairs(steps) do record = amend(record, counter, now, step[1], step[2]) end
   return record, packed
 end

@@ -217,6 +217,8 @@ class Ledger:
             return
         if self.is_fixed and self.entries and at >= self.ends:
             self._end_window(self.ends, self.used(self.ends - 1))
+        elif self._overtook(counter, at):  # this charge had opened one on its own calendar
+            self.ends, self.entries = self.begins, self.entries if self.share else []
         was, rate = self.counter.rate, counter.rate
         self.edits = [edit for edit in self.edits if edit.at + self._period > at]
         self.undated = [entry for entry in self.undated if entry[0] + self._period > at]
@@ -239,6 +241,13 @@ class Ledger:
             self.add(counter, *entry)
         if earlier:
             self.set_aside = [entry for entry in earlier if entry[0] < self.begins and entry[1]]
+
+    def _overtook(self, counter: Counter, at: int) -> bool:
+        """Whether its window is unused, and was opened on a new calendar after this time."""
+        is_unused = self.is_fixed and self.entries and not any(n for _, n in self.entries)
+        is_alike = counter.rate.algorithm is self.counter.rate.algorithm
+        is_earlier = is_unused and is_alike and at < self.entries[0][0]
+        return bool(is_earlier and counter.calendar != self.counter.calendar)
 
     def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
         """Add a charge that this quota's replacements took, as it was paid for there."""
