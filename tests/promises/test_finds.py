@@ -553,8 +553,9 @@ def test_a_sliding_total_of_the_first_release_outlasts_a_new_call(site, algorith
 def test_a_months_first_use_keeps_its_window_though_a_new_billing_day_reaches_sql_first(run):
     run.begin((120, "minute", "fixed_window"), zone="Asia/Kathmandu")
     run.reserve_and_settle_images(size=2, unused=3)
-    run.wait_for_the_end_of("month", early=False)
-    run.wait(HOUR)
+    run.wait(30 * DAY)
+    periodic.run()
+    run.wait(4)
     run.reserve_and_settle_images(size=5, unused=0)
     run.set_billing_day(15)
     run.lose_redis_under_traffic(how="emptied", work="charge")

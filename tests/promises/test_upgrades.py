@@ -37,7 +37,7 @@ def billed(site, account):
     [
         ("day", "fixed_window"),
         ("month", "fixed_window"),
-        ("day", "sliding_window"),
+        ("month", "sliding_window"),
         ("month", "token_bucket"),
     ],
 )
@@ -67,10 +67,22 @@ def test_so_does_a_reservation_that_took_more_than_its_estimate(site, period, pa
 
 
 @pytest.mark.parametrize("pays_by", ["from_credits", "overage"])
-def test_a_slow_call_uses_up_its_part_of_a_raised_quota(site, pays_by):
+@pytest.mark.parametrize("period", ["day", "month"])
+def test_a_slow_call_uses_up_its_part_of_the_new_quota(site, period, pays_by):
     def begin(account):
         return SlowCall(account, 4)
 
-    account, call = upgrade(site, "month", "fixed_window", pays_by, 8, begin, 12, new="20/month")
+    account, call = upgrade(site, period, "fixed_window", pays_by, 8, begin, 12, new="20/month")
     call.end()
     assert billed(site, account) == {pays_by: 2 + 2}
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+@pytest.mark.parametrize(("new", "after", "due"), [("5/month", 1, 1), ("40/month", 12, 0)])
+def test_so_it_does_where_it_was_the_only_use(site, algorithm, new, after, due):
+    def begin(account):
+        return SlowCall(account, 8)
+
+    account, call = upgrade(site, "day", algorithm, "overage", 0, begin, after, new)
+    call.end()
+    assert billed(site, account) == ({"overage": due} if due else {})

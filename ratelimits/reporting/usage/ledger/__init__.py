@@ -16,7 +16,7 @@ from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.models import Quota
 from ratelimits.reporting.usage.ledger import slices
 from ratelimits.reporting.usage.ledger.buckets import Bucket
-from ratelimits.reporting.usage.ledger.edits import KEPT, Edit
+from ratelimits.reporting.usage.ledger.edits import KEPT, Edit, Paid, beyond, count
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
 
 _NEVER = 2**37  # a Unix time that every database can hold
@@ -140,46 +140,38 @@ class Ledger:
         capacity = self.counter.rate.capacity
         return capacity - self.withheld_of(capacity) - self.used(now)
 
+    @property
+    def _billed(self) -> int:
+        """Earlier overage uses up nothing of a raised amount, so no unit is paid for twice."""
+        return self.overage if self.is_fixed else 0
+
+    def beyond_amount(self, at: int, units: int, edit: Edit | None) -> tuple[int, int]:
+        """How many of a new charge's units credits may pay for, and how many somebody must."""
+        left, billed = (edit.left, edit.overage) if edit else (self.left(at), self._billed)
+        past, unpaid = beyond(units, left), beyond(units, left + billed)
+        displaced = edit.displaced(at, units - unpaid) if edit else 0
+        return max(past, unpaid + displaced), unpaid + displaced
+
+    def bill(self, at: int, units: int, edit: Edit | None, from_credits: int, overage: int) -> Paid:
+        """Note how the charge that was just added is paid for."""
+        self.overage += overage if self.is_fixed else 0
+        paid = Paid(from_credits, overage, self.left(at) + self._billed, self.begins)
+        count(self.edits, edit, units, paid, self.is_fixed)
+        return paid
+
     def note_edit(self, at: int, counter: Counter | None) -> None:
         """Before a charge under this limit or, with None, under one that has replaced it."""
         amount, last = self.counter.rate.capacity, self.edits[-1] if self.edits else None
         was_replaced = last and last.replaced and last.at >= self.latest
         is_edit = counter.rate.capacity != amount if counter else not was_replaced
-        if is_edit and self.counter.billed and self.latest <= at < self.ends:
-            edit = Edit(at, amount, self.left(at), self.overage, replaced=not counter)
+        is_running = self.latest and (at < self.ends or self.is_bucket)  # it may have only holds
+        if is_edit and is_running and self.counter.billed and self.latest <= at:
+            edit = Edit(at, amount, self.left(at), self._billed, replaced=not counter)
             self.edits = [*self.edits, edit][-KEPT:]
 
-    def edit_since(self, at: int, counter: Counter) -> Edit | None:
-        """The one that ended the terms of a call which began at this time."""
-        return next(
-            (e for e in self.edits if at < e.at and e.amount == counter.rate.capacity), None
-        )
-
-    def past(self, at: int, units: int, edit: Edit | None) -> int:
-        """How many of a charge's units do not fit.
-
-        One from before an edit has what was left then, if that leaves enough for the later ones.
-        """
-        left = self.left(at)
-        if edit:
-            left = edit.left if edit.replaced else min(edit.left, left)
-        return max(units - max(left, 0), 0)
-
-    def bill(self, at: int, units: int, past: int, edit: Edit | None) -> int:
-        """Of the newest units, `past` were past the amount. Returns how many are overage.
-
-        Earlier overage uses up nothing of a raised amount, so no unit is paid for twice.
-        """
-        if self.is_fixed:
-            unbilled = -self.left(at) - self.overage
-            if edit:
-                then = units - edit.left - edit.overage
-                unbilled = then if edit.replaced else max(then, unbilled)
-            past = max(min(past, unbilled), 0)
-            self.overage += past
-        for since in self.edits[self.edits.index(edit) :] if edit else ():
-            since.left, since.overage = since.left - units, since.overage + past
-        return past
+    def edit_since(self, at: int, amount: int | None = None) -> Edit | None:
+        """The first after this time, of those that ended the `amount` if one is given."""
+        return next((e for e in self.edits if at < e.at and amount in (None, e.amount)), None)
 
     def terms_for(self, counter: Counter, at: int) -> Counter:
         """A charge that later ones have overtaken gets any larger amount and credits that they had.
@@ -246,15 +238,16 @@ class Ledger:
         """Whether its window is unused, and was opened on a new calendar after this time."""
         is_unused = self.is_fixed and self.entries and not any(n for _, n in self.entries)
         is_alike = counter.rate.algorithm is self.counter.rate.algorithm
-        is_earlier = is_unused and is_alike and at < self.entries[0][0]
+        is_earlier = is_unused and is_alike and at <= self.entries[0][0]
         return bool(is_earlier and counter.calendar != self.counter.calendar)
 
-    def follow(self, at: int, units: int, from_credits: int, overage: int) -> None:
+    def follow(self, at: int, units: int, paid: Paid) -> None:
         """Add a charge that this quota's replacements took, as it was paid for there."""
         self.note_edit(at, None)
-        self.add(self.counter, at, units - from_credits if self.counter.billed else units)
-        if self.is_fixed and at >= self.begins:
-            self.overage += overage
+        self.add(self.counter, at, units - paid.from_credits if self.counter.billed else units)
+        if at >= self.begins:
+            self.overage += paid.overage if self.is_fixed else 0
+            count(self.edits, self.edit_since(at), units, paid, self.is_fixed)
 
     def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
         """Add what the fullest of them counted in this one's window."""

@@ -16,9 +16,16 @@ from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger
+from ratelimits.reporting.usage.ledger.edits import Edit, Paid
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
-from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, new_row, rows_of, write
+from ratelimits.reporting.usage.ledger.rows import (
+    BySubject,
+    counter_of,
+    new_row,
+    rows_of,
+    write,
+)
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -124,8 +131,7 @@ class Books:
         self._rows = {_name(counter_of(row.counter)): row for row in rows}
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
         self._touched: set[tuple[str, int]] = set()
-        # Of a charge that replaced quotas have yet to get: its units from credits, and its overage.
-        self._paid: dict[tuple[str, int, int], tuple[int, int]] = {}
+        self._paid: dict[tuple[str, int, int], Paid] = {}  # replaced quotas have yet to get these
 
     def post(self, spent: Spent, units: int | None) -> None:
         """With no `units`, as in a batch of the first release, it is only marked to be read."""
@@ -139,12 +145,12 @@ class Books:
         is_last = all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside)
         if is_last and (units or spent.held):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
-            paid = self._paid.pop((counter.group, counter.family, spent.first), (0, 0))
+            paid = self._paid.pop((counter.group, counter.family, spent.first), Paid())
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
                     if units:
-                        self.ledger(old).follow(spent.first, units, *paid)
+                        self.ledger(old).follow(spent.first, units, paid)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
@@ -154,21 +160,15 @@ class Books:
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
-        # An estimate's own terms were posted when it was made, and perhaps others at that instant.
-        begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at and not is_new else at
-        edit = None if is_new else ledger.edit_since(begun, counter)
-        if not (edit or begun < ledger.latest):
-            begun = at
-            ledger.note_edit(at, counter)
-        counter = ledger.terms_for(counter, at - 1 if spent.held and units else begun)
-        if begun == ledger.latest:
+        counter, edit, is_latest = _terms(ledger, spent, units)
+        if is_latest:
             row.counter = spent.counter
         if at < ledger.begins:
             if counter.billed:
                 past = self._past.add(self._subject, ledger, counter, at, units)
                 drawn = self._draw(counter, at, past)
                 self._excesses.add(self._subject, counter, at, drawn, past - drawn)
-                self._paid[counter.group, counter.family, at] = drawn, past - drawn
+                self._paid[counter.group, counter.family, at] = Paid(drawn, past - drawn)
             return
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
@@ -178,13 +178,13 @@ class Books:
             ledger.take_over(earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
-        past = ledger.past(at, units, edit)
+        past, unpaid = ledger.beyond_amount(at, units, edit)
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
         if counter.billed:
-            overage = ledger.bill(at, units - drawn, past - drawn, edit)
-            self._excesses.add(self._subject, counter, at, drawn, overage)
-            self._paid[counter.group, counter.family, at] = drawn, overage
+            paid = ledger.bill(at, units, edit, drawn, max(unpaid - drawn, 0))
+            self._excesses.add(self._subject, counter, at, drawn, paid.overage)
+            self._paid[counter.group, counter.family, at] = paid
 
     def _taken_over(
         self, heir: Ledger, family: Mapping[int, Counter], beside: Sequence[int]
@@ -247,6 +247,22 @@ class Books:
                 row.spent, row.used = ledger.dump(), ledger.used(clock.now() * 1000)
                 row.ends_at = moment(ledger.ends / 1000)
             yield row
+
+
+def _terms(ledger: Ledger, spent: Spent, units: int) -> tuple[Counter, Edit | None, bool]:
+    """The limit to post it under, any edit that it has outlasted, and whether it is the latest."""
+    counter, at, edit = counter_of(spent.counter), spent.first, None
+    begun = at
+    if at < ledger.ends:
+        begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else at
+        edit = ledger.edit_since(begun, counter.rate.capacity)
+    if not edit and begun >= ledger.latest:
+        begun = at
+        ledger.note_edit(at, counter)
+    # An estimate's own terms were posted when it was made, and perhaps others at that instant.
+    counter = ledger.terms_for(counter, at - 1 if spent.held and units else begun)
+    counter = replace(counter, rate=ledger.counter.rate) if edit else counter
+    return counter, edit, begun == ledger.latest
 
 
 def _name(counter: Counter) -> tuple[str, int]:
