@@ -16,7 +16,7 @@ from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.models import Quota
 from ratelimits.reporting.usage.ledger import slices
 from ratelimits.reporting.usage.ledger.buckets import Bucket
-from ratelimits.reporting.usage.ledger.edits import KEPT, Edit, Paid, beyond, count
+from ratelimits.reporting.usage.ledger.edits import Edit
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
 
 _NEVER = 2**37  # a Unix time that every database can hold
@@ -43,7 +43,7 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
-    overage: int = 0  # of a fixed window's units, those that were billed as that
+    overage: int = 0  # of its units, those billed as that. Unless it is fixed, since its last edit.
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
     undated: list[list[int]] = field(default_factory=list)
@@ -75,10 +75,8 @@ class Ledger:
 
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
-        kept += (
-            [self.undated, self.set_aside] if self.undated or self.set_aside or self.edits else []
-        )
-        kept += map(astuple, self.edits)
+        if self.undated or self.set_aside or self.edits:
+            kept += [self.undated, self.set_aside, *map(astuple, self.edits)]
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -140,58 +138,6 @@ class Ledger:
         capacity = self.counter.rate.capacity
         return capacity - self.withheld_of(capacity) - self.used(now)
 
-    @property
-    def _billed(self) -> int:
-        """Earlier overage uses up nothing of a raised amount, so no unit is paid for twice."""
-        return self.overage if self.is_fixed else 0
-
-    def beyond_amount(self, at: int, units: int, edit: Edit | None) -> tuple[int, int]:
-        """How many of a new charge's units credits may pay for, and how many somebody must."""
-        left, billed = (edit.left, edit.overage) if edit else (self.left(at), self._billed)
-        past, unpaid = beyond(units, left), beyond(units, left + billed)
-        displaced = edit.displaced(at, units - unpaid) if edit else 0
-        return max(past, unpaid + displaced), unpaid + displaced
-
-    def bill(self, at: int, units: int, edit: Edit | None, from_credits: int, overage: int) -> Paid:
-        """Note how the charge that was just added is paid for."""
-        self.overage += overage if self.is_fixed else 0
-        paid = Paid(from_credits, overage, self.left(at) + self._billed, self.begins)
-        count(self.edits, edit, units, paid, self.is_fixed)
-        return paid
-
-    def note_edit(self, at: int, counter: Counter | None) -> None:
-        """Before a charge under this limit or, with None, under one that has replaced it."""
-        amount, last = self.counter.rate.capacity, self.edits[-1] if self.edits else None
-        was_replaced = last and last.replaced and last.at >= self.latest
-        is_edit = counter.rate.capacity != amount if counter else not was_replaced
-        is_running = self.latest and (at < self.ends or self.is_bucket)  # it may have only holds
-        if is_edit and is_running and self.counter.billed and self.latest <= at:
-            edit = Edit(at, amount, self.left(at), self._billed, replaced=not counter)
-            self.edits = [*self.edits, edit][-KEPT:]
-
-    def edit_since(self, at: int, amount: int | None = None) -> Edit | None:
-        """The first after this time, of those that ended the `amount` if one is given."""
-        return next((e for e in self.edits if at < e.at and amount in (None, e.amount)), None)
-
-    def terms_for(self, counter: Counter, at: int) -> Counter:
-        """A charge that later ones have overtaken gets any larger amount and credits that they had.
-
-        They took its place in the quota, so on its own terms it would be billed as overage.
-        It never takes the ledger back to an earlier algorithm, or a bucket to an earlier rate.
-        """
-        later, overtaken = self.counter, self.begins <= at < self.latest
-        self.latest = max(self.latest, at)
-        if not overtaken:
-            return counter
-        credits = {credit.id: credit for credit in (*counter.credits, *later.credits)}
-        if self.is_bucket or later.rate.algorithm is not counter.rate.algorithm:
-            rate = later.rate
-        elif self.is_fixed:
-            rate = max(counter.rate, later.rate, key=lambda rate: rate.amount)
-        else:
-            rate = counter.rate
-        return replace(counter, rate=rate, credits=tuple(credits.values()))
-
     def cut_short(self, at: int) -> None:
         """For a reset: the window that is running at this time joins `ended`."""
         self.add(self.counter, at, 0)
@@ -236,21 +182,13 @@ class Ledger:
 
     def _overtook(self, counter: Counter, at: int) -> bool:
         """Whether its window is unused, and was opened on a new calendar after this time."""
-        is_unused = self.is_fixed and self.entries and not any(n for _, n in self.entries)
+        if counter.calendar == self.counter.calendar or not (self.is_fixed and self.entries):
+            return False
         is_alike = counter.rate.algorithm is self.counter.rate.algorithm
-        is_earlier = is_unused and is_alike and at <= self.entries[0][0]
-        return bool(is_earlier and counter.calendar != self.counter.calendar)
+        return is_alike and at <= self.entries[0][0] and not any(n for _, n in self.entries)
 
-    def follow(self, at: int, units: int, paid: Paid) -> None:
-        """Add a charge that this quota's replacements took, as it was paid for there."""
-        self.note_edit(at, None)
-        self.add(self.counter, at, units - paid.from_credits if self.counter.billed else units)
-        if at >= self.begins:
-            self.overage += paid.overage if self.is_fixed else 0
-            count(self.edits, self.edit_since(at), units, paid, self.is_fixed)
-
-    def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
-        """Add what the fullest of them counted in this one's window."""
+    def take_over(self, replaced: Iterable["Ledger"], at: int) -> "Ledger | None":
+        """Add what the fullest of them counted in this one's window. Returns that one, if any."""
         since = self.begins if self.is_fixed else max(at - self._period, self.begins)
 
         def weight(old: Ledger) -> list[int]:
@@ -269,9 +207,10 @@ class Ledger:
         for first, units in taken:
             heir.add(self.counter, first, max(units - max(excess, 0), 0))
             excess -= units
-        if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
-            self.entries, self.ends = heir.entries, heir.ends
-            self.overage = source.overage if source.begins >= self.begins else 0
+        if heir.used(at) < self.used(at):  # its last algorithm may have left it the same use
+            return None
+        self.entries, self.ends = heir.entries, heir.ends
+        return source
 
     def _add_to_window(self, at: int, units: int) -> None:
         if at >= self.ends:

@@ -15,8 +15,8 @@ from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.reporting.usage.batches import Spent, kin
-from ratelimits.reporting.usage.ledger import Ledger
-from ratelimits.reporting.usage.ledger.edits import Edit, Paid
+from ratelimits.reporting.usage.ledger import Ledger, billing
+from ratelimits.reporting.usage.ledger.billing import Paid
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
 from ratelimits.reporting.usage.ledger.rows import (
@@ -150,7 +150,7 @@ class Books:
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
                     if units:
-                        self.ledger(old).follow(spent.first, units, paid)
+                        billing.follow(self.ledger(old), spent.first, units, paid)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
@@ -160,7 +160,7 @@ class Books:
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
-        counter, edit, is_latest = _terms(ledger, spent, units)
+        counter, edit, is_latest = billing.terms_of(ledger, spent, units)
         if is_latest:
             row.counter = spent.counter
         if at < ledger.begins:
@@ -175,14 +175,15 @@ class Books:
         if is_owed(spent):
             row.owed += units
         if earlier:
-            ledger.take_over(earlier, at)
+            if source := ledger.take_over(earlier, at):
+                billing.take_overage(ledger, source, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
-        past, unpaid = ledger.beyond_amount(at, units, edit)
+        past, unpaid = billing.past_amount(ledger, at, units, edit)
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
         if counter.billed:
-            paid = ledger.bill(at, units, edit, drawn, max(unpaid - drawn, 0))
+            paid = billing.bill(ledger, at, units, edit, Paid(drawn, max(unpaid - drawn, 0)))
             self._excesses.add(self._subject, counter, at, drawn, paid.overage)
             self._paid[counter.group, counter.family, at] = paid
 
@@ -247,22 +248,6 @@ class Books:
                 row.spent, row.used = ledger.dump(), ledger.used(clock.now() * 1000)
                 row.ends_at = moment(ledger.ends / 1000)
             yield row
-
-
-def _terms(ledger: Ledger, spent: Spent, units: int) -> tuple[Counter, Edit | None, bool]:
-    """The limit to post it under, any edit that it has outlasted, and whether it is the latest."""
-    counter, at, edit = counter_of(spent.counter), spent.first, None
-    begun = at
-    if at < ledger.ends:
-        begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else at
-        edit = ledger.edit_since(begun, counter.rate.capacity)
-    if not edit and begun >= ledger.latest:
-        begun = at
-        ledger.note_edit(at, counter)
-    # An estimate's own terms were posted when it was made, and perhaps others at that instant.
-    counter = ledger.terms_for(counter, at - 1 if spent.held and units else begun)
-    counter = replace(counter, rate=ledger.counter.rate) if edit else counter
-    return counter, edit, begun == ledger.latest
 
 
 def _name(counter: Counter) -> tuple[str, int]:
