@@ -97,6 +97,11 @@ def test_earlier_overage_uses_up_none_of_the_larger_plan(site, period, algorithm
     assert billed(site, account) == {"overage": 4 + 1}
 
 
+def test_nor_does_a_months_overage_use_up_a_day(site):
+    account, _ = upgrade(site, "month", "fixed_window", "overage", 14, id, 11, new="20/day")
+    assert billed(site, account) == {"overage": 4 + 1}
+
+
 def test_it_makes_no_room_once_it_has_left_a_sliding_window(site):
     account, _ = upgrade(site, "day", "sliding_log", "overage", 14, id, 0, new="20/day")
     site.wait(DAY / 2)

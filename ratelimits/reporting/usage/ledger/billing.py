@@ -102,8 +102,9 @@ def follow(ledger: Ledger, at: int, units: int, paid: Paid) -> None:
 
 def take_overage(heir: Ledger, source: Ledger, at: int) -> None:
     """After the heir has taken over the source's use."""
-    has_it_all = source.begins >= heir.begins or not source.is_fixed
-    billed = min(_all_billed(source, at), heir.used(at)) if has_it_all else 0
+    billed = min(_all_billed(source, at), heir.used(at))
+    if source.is_fixed and source.begins < heir.begins:  # only the newest units are sure to be it
+        billed = min(billed, max(-source.left(at), 0))
     heir.overage = billed if heir.is_fixed else 0
     if not heir.is_fixed and source.counter.billed:
         heir.edits = [Edit(at, source.counter.rate.capacity, source.left(at), billed)]
