@@ -73,8 +73,7 @@ class Reservation:
         estimate, held, self._units = self._estimate, self._units, 0
         covered, now = min(units, held), clock.now() * 1000
         more, first, back = Decision(True, at=now), False, Refunded()
-        with schemas.inside(self._metering.payer.schema):
-            owed = is_still_owed(self.decision)
+        owed = self.decision.owed and self._is_still_owed()
         try:
             if units != held and (self._name or now - self.decision.at >= SLOW_AFTER * 1000):
                 await self._follow_edits(aio)
@@ -89,11 +88,12 @@ class Reservation:
             ended = estimate.end(held - covered, back, owed)
             # A quota bills the rest on its own terms, and hands it on to any that has replaced it.
             billed = self._metering if self._metering.payer.has_quota else self._in_force
-            rest = Charge(billed.payer.counted, [(more.at, units - held)], owed=more.owed)
-            if billed is self._metering:
-                rest = rest._replace(reserved_at=ended.at)
-            self._tally(covered, first, ended, rest if units > held else None)
-            if units > held and billed != self._in_force:  # or SQL would go on with the old terms
+            rest, since = None, ended.at if billed is self._metering else 0
+            if units > held:
+                amounts = [(more.at, units - held)]
+                rest = Charge(billed.payer.counted, amounts, owed=more.owed, reserved_at=since)
+            self._tally(covered, first, ended, rest)
+            if rest and billed != self._in_force:  # or SQL would go on with the old terms
                 self._in_force.payer.tally(Charge(self._in_force.payer.counted, [(more.at, 0)]))
 
     def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
@@ -101,6 +101,10 @@ class Reservation:
         self._metering.tally(
             [(ended.at, covered)], self._name, in_redis, ended.owed, estimate, extra
         )
+
+    def _is_still_owed(self) -> bool:
+        with schemas.inside(self._metering.payer.schema):
+            return is_still_owed(self.decision)
 
     async def _follow_edits(self, aio: bool) -> None:
         """It may have outlived the limits that took its estimate."""

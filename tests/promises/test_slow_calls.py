@@ -340,3 +340,18 @@ def test_one_pause_of_a_process_delays_nothing_later(site, stops):
     site.kill()
     site.run_for(2 * MINUTE)
     assert call and left(account) == 99
+
+
+def test_refunds_made_before_its_holds_are_back_leave_no_units_behind(site):
+    account = customer("sliding_window", credits=0)
+    limiter.charge(account, 1)
+    first = limiter.reserve(account, 8)
+    site.run_for(periodic.INTERVAL)
+    with mock.patch.object(tallies(), "_seal"):
+        site.run_for(2 * MINUTE)
+    site.wait(1.5)
+    second = limiter.reserve(account, 3)
+    first.settle(4)
+    second.settle(0)
+    site.run_for(MINUTE)
+    assert left(account) == 20 - 1 - 4

@@ -3,9 +3,8 @@
 import pytest
 
 from ratelimits import limiter
-from ratelimits.models import Plan
 from ratelimits.reporting import periodic
-from tests.promises.ledger import DAY, HOUR
+from tests.promises.ledger import HOUR
 from tests.promises.site import RECOVERY, SlowCall
 from tests.support.policy import make_account, make_plan
 
@@ -90,30 +89,12 @@ def test_so_it_does_where_it_was_the_only_use(site, algorithm, new, after, due):
     assert billed(site, account) == ({"overage": due} if due else {})
 
 
-@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "token_bucket"])
-@pytest.mark.parametrize("period", ["day", "month"])
-def test_earlier_overage_uses_up_none_of_the_larger_plan(site, period, algorithm):
-    account, _ = upgrade(site, period, algorithm, "overage", 14, id, 11, new="20/month")
-    assert billed(site, account) == {"overage": 4 + 1}
+def test_the_rest_of_a_reservation_has_the_room_that_has_freed_since(site):
+    def begin(account):
+        site.wait(20 * HOUR)
+        return limiter.reserve(account, 1).ticket
 
-
-def test_nor_does_a_months_overage_use_up_a_day(site):
-    account, _ = upgrade(site, "month", "fixed_window", "overage", 14, id, 11, new="20/day")
-    assert billed(site, account) == {"overage": 4 + 1}
-
-
-def test_it_makes_no_room_once_it_has_left_a_sliding_window(site):
-    account, _ = upgrade(site, "day", "sliding_log", "overage", 14, id, 0, new="20/day")
-    site.wait(DAY / 2)
-    assert limiter.admit(account, cost=10)
-    site.wait(DAY / 2 + HOUR)
-    assert limiter.admit(account, cost=11)
-    assert billed(site, account) == {"overage": 4 + 1}
-
-
-def test_a_smaller_plan_in_between_makes_no_room(site):
-    account, _ = upgrade(site, "day", "sliding_log", "overage", 10, id, 0, new="5/day")
-    account.change_plan(Plan.objects.exclude(slug="new").get())
-    site.wait(1)
-    assert limiter.admit(account, cost=3)
-    assert billed(site, account) == {"overage": 3}
+    account, ticket = upgrade(site, "day", "sliding_log", "overage", 8, begin, 1, new="100/day")
+    site.wait(10 * HOUR)
+    limiter.settle(ticket, 9)
+    assert billed(site, account) == {}

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field, replace
-from typing import Self
+from typing import Any, Self, cast
 
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import Restore
@@ -43,7 +43,7 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
-    overage: int = 0  # of its units, those billed as that. Unless it is fixed, since its last edit.
+    overage: int = 0  # of a fixed window's units, those that were billed as that
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
     undated: list[list[int]] = field(default_factory=list)
@@ -57,8 +57,8 @@ class Ledger:
     def of(cls, row: Quota) -> Self:
         counter, ends = counter_of(row.counter), round(row.ends_at.timestamp() * 1000)
         if row.spent:
-            ledger = cls(counter, ends, *(kept := json.loads(row.spent))[:7])
-            ledger.edits = [Edit(*edit) for edit in kept[7:]]
+            ledger = cls(counter, ends, *json.loads(row.spent))
+            ledger.edits = [Edit(*fields) for fields in cast(list[Any], ledger.edits)]
             return ledger
         rate = counter.rate
         periods = row.used / max(rate.amount, 1) if rate.algorithm in BUCKETS else 1
@@ -76,7 +76,7 @@ class Ledger:
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
         if self.undated or self.set_aside or self.edits:
-            kept += [self.undated, self.set_aside, *map(astuple, self.edits)]
+            kept += [self.undated, self.set_aside, [*map(astuple, self.edits)]]
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -187,8 +187,8 @@ class Ledger:
         is_alike = counter.rate.algorithm is self.counter.rate.algorithm
         return is_alike and at <= self.entries[0][0] and not any(n for _, n in self.entries)
 
-    def take_over(self, replaced: Iterable["Ledger"], at: int) -> "Ledger | None":
-        """Add what the fullest of them counted in this one's window. Returns that one, if any."""
+    def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
+        """Add what the fullest of them counted in this one's window."""
         since = self.begins if self.is_fixed else max(at - self._period, self.begins)
 
         def weight(old: Ledger) -> list[int]:
@@ -207,10 +207,9 @@ class Ledger:
         for first, units in taken:
             heir.add(self.counter, first, max(units - max(excess, 0), 0))
             excess -= units
-        if heir.used(at) < self.used(at):  # its last algorithm may have left it the same use
-            return None
-        self.entries, self.ends = heir.entries, heir.ends
-        return source
+        if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
+            self.entries, self.ends = heir.entries, heir.ends
+            self.overage = source.overage if source.begins >= self.begins else 0
 
     def _add_to_window(self, at: int, units: int) -> None:
         if at >= self.ends:

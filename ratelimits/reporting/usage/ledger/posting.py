@@ -16,7 +16,7 @@ from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, billing
-from ratelimits.reporting.usage.ledger.billing import Paid
+from ratelimits.reporting.usage.ledger.edits import Paid, Room
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
 from ratelimits.reporting.usage.ledger.rows import (
@@ -131,7 +131,8 @@ class Books:
         self._rows = {_name(counter_of(row.counter)): row for row in rows}
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
         self._touched: set[tuple[str, int]] = set()
-        self._paid: dict[tuple[str, int, int], Paid] = {}  # replaced quotas have yet to get these
+        # Of the charges that replaced quotas have yet to get.
+        self._paid: dict[tuple[str, int, int], tuple[Paid, Room]] = {}
 
     def post(self, spent: Spent, units: int | None) -> None:
         """With no `units`, as in a batch of the first release, it is only marked to be read."""
@@ -145,12 +146,12 @@ class Books:
         is_last = all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside)
         if is_last and (units or spent.held):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
-            paid = self._paid.pop((counter.group, counter.family, spent.first), Paid())
+            paid = self._paid.pop((counter.group, counter.family, spent.first), (Paid(), Room()))
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
                     if units:
-                        billing.follow(self.ledger(old), spent.first, units, paid)
+                        billing.follow(self.ledger(old), spent.first, units, *paid)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
@@ -160,7 +161,7 @@ class Books:
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
-        counter, edit, is_latest = billing.terms_of(ledger, spent, units)
+        counter, edit, is_latest = billing.note_terms(ledger, spent, units)
         if is_latest:
             row.counter = spent.counter
         if at < ledger.begins:
@@ -168,24 +169,24 @@ class Books:
                 past = self._past.add(self._subject, ledger, counter, at, units)
                 drawn = self._draw(counter, at, past)
                 self._excesses.add(self._subject, counter, at, drawn, past - drawn)
-                self._paid[counter.group, counter.family, at] = Paid(drawn, past - drawn)
+                self._paid[counter.group, counter.family, at] = Paid(drawn, past - drawn), Room()
             return
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
         if is_owed(spent):
             row.owed += units
         if earlier:
-            if source := ledger.take_over(earlier, at):
-                billing.take_overage(ledger, source, at)
+            ledger.take_over(earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
         past, unpaid = billing.past_amount(ledger, at, units, edit)
         drawn = self._draw(counter, at, past)
         ledger.add(counter, at, units - drawn)
         if counter.billed:
-            paid = billing.bill(ledger, at, units, edit, Paid(drawn, max(unpaid - drawn, 0)))
-            self._excesses.add(self._subject, counter, at, drawn, paid.overage)
-            self._paid[counter.group, counter.family, at] = paid
+            paid = Paid(drawn, max(unpaid - drawn, 0))
+            room = billing.bill(ledger, at, units, edit, paid)
+            self._excesses.add(self._subject, counter, at, *paid)
+            self._paid[counter.group, counter.family, at] = paid, room
 
     def _taken_over(
         self, heir: Ledger, family: Mapping[int, Counter], beside: Sequence[int]

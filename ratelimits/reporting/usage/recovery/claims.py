@@ -53,7 +53,8 @@ def end_abandoned() -> bool:
         abandoned.delete()
         for sender, held in by_sender.items():
             again = [Claimed(h.counter, h.subjects[0], h.first, h.units[0]) for h in held]
-            comeback = Contents((), held, {}, claims=again).pack()
+            doubts = [each._replace(units=[0]) for each in held]  # it may have refunded meanwhile
+            comeback = Contents((), [*held, *doubts], {}, claims=again).pack()
             Sender.objects.filter(name=sender).update(comeback=comeback)
         ends = [_unused(each) for held in by_sender.values() for each in held]
         holds.post(using, ends)

@@ -95,10 +95,9 @@ def _realign(
             credits.append(credit)
         else:  # it has expired, and Redis may have dropped it
             credit.row.surplus = credit.row.surplus_at = 0
-    # If Redis has lost nothing, what one still lacks is in another, behind a refund on its way.
-    for takes_holds in (False,) if may_lack else (False, True):
-        _move(quotas, credits, takes_holds)
-        _move(credits, [*credits, *quotas], takes_holds)
+    _move_all(quotas, credits, takes_holds=False)
+    if not may_lack:  # so what one still lacks is in another, behind a refund on its way
+        _move_all(quotas, credits, takes_holds=True)
     lacking = sum(max(-each.lead, 0) for each in (*quotas, *credits))  # holds, or a loss
     for credit in credits:
         _age_surplus(credit, credit.lead - lacking, quotas, now, now - wait * 1000)
@@ -131,6 +130,11 @@ def _read(rows: Sequence[Quota], books: Books) -> tuple[int, list[_Count]]:
         final, with_holds = Ledger.of(row).used(seen.at), ledger.used(seen.at)
         counts.append(_Count(row, ledger, reading, reading.used - with_holds, with_holds - final))
     return int(seen.at), counts
+
+
+def _move_all(quotas: Sequence[_Count], credits: Sequence[_Count], takes_holds: bool) -> None:
+    _move(quotas, credits, takes_holds)
+    _move(credits, [*credits, *quotas], takes_holds)
 
 
 def _move(sources: Iterable[_Count], targets: Collection[_Count], takes_holds: bool) -> None:
