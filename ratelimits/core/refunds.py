@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ratelimits.engine import io, parts
 from ratelimits.engine.budget import Subjects, budget_of
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.protocol import QUOTAS_PAID
@@ -27,6 +28,17 @@ def limits_in_force(held: Sequence[Counted], today: Sequence[Counted]) -> Sequen
     return held if _records(today) <= _records(held) or (has_quota and has_credits) else today
 
 
+def with_top_ups(in_force: Sequence[Counted], today: Sequence[Counted]) -> list[Counted]:
+    """For a refund. An earlier one may have had its credits, and left its own on a later grant."""
+    grants = {(counter.id, who): counter.credits for counter, who in today}
+
+    def topped_up(counter: Counter, who: str) -> Counter:
+        credits = {each.id: each for each in (*counter.credits, *grants.get((counter.id, who), ()))}
+        return replace(counter, credits=tuple(credits.values())) if counter.credits else counter
+
+    return [(topped_up(counter, who), who) for counter, who in in_force]
+
+
 def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:
     return {(counter.id, counter.rate.algorithm) for counter, _ in counted}
 
@@ -41,6 +53,7 @@ async def of_slow_call(
         if meter in meters:
             today = held if own is None else with_todays_counters(held, call.caller.subject, own)
             in_force = limits_in_force(held, [pair for pair in today if pair[0].takes(meter)])
+            in_force = with_top_ups(in_force, today)
             done.append(await give_back(aio, held, in_force, units, call.paid, call.subjects))
     return parts.join_refunds(done, call.paid.at)
 

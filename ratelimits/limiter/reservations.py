@@ -31,7 +31,7 @@ class Reservation:
 
     def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
-        self._in_force = metering
+        self._in_force, self._today = metering, metering.payer.counted
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -113,13 +113,14 @@ class Reservation:
         self._metering = held = held._replace(payer=_on_calendar_of(today, held.payer))
         counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
         in_force = refunds.limits_in_force(held.payer.counted, counted)
+        self._today = counted
         self._in_force = held._replace(payer=held.payer._replace(counted=in_force))
 
     async def _give_back(self, aio: bool, units: int) -> Refunded:
         held, in_force = self._metering.payer.counted, self._in_force.payer.counted
         if not held:
             return Refunded(self.decision.at)
-        asked = self._metering.budget()[1]
+        asked, in_force = self._metering.budget()[1], refunds.with_top_ups(in_force, self._today)
         with schemas.inside(self._metering.payer.schema):
             return await refunds.give_back(aio, held, in_force, units, self.decision, asked)
 

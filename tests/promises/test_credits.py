@@ -471,3 +471,36 @@ def test_an_open_estimate_does_not_hide_what_an_outage_served(site, algorithm, q
     reservation.settle(40)
     site.run_for(MINUTE)
     assert limiter.charge(account, 0).remaining == 150
+
+
+@pytest.mark.parametrize("hold", [SlowCall, limiter.reserve])
+def test_a_refund_finds_its_units_on_a_top_up_that_came_after_it(site, hold):
+    account, later = make_account(make_plan("0/month")), []
+    account.credits.create(meter="cost", units=40)
+    first = hold(account, 15)
+    for days in (1, 2):
+        expires_at = moment(site.clock.now + days * DAY)
+        account.credits.create(meter="cost", units=8, expires_at=expires_at)
+        site.wait(2)
+        later.append(limiter.reserve(account, 15))
+    site.wait(2)
+    for reservation in reversed(later):
+        reservation.settle(0)
+    first.end(refunded=True) if hold is SlowCall else first.settle(0)
+    assert credits_spent(account) == 0
+
+
+def test_a_sliding_log_follows_the_statement_after_a_reservation_that_outlasted_an_edit(site):
+    account = make_account(make_plan({"rate": "20/day", "algorithm": "sliding_log"}))
+    account.credits.create(meter="cost", units=40)
+    first, unused = limiter.reserve(account, 1), limiter.reserve(account, 26)
+    site.wait(2)
+    set_rate(account, "15/day")
+    limiter.charge(account, 8)
+    site.wait(2)
+    first.settle(10)
+    unused.settle(0)
+    periodic.run()
+    from_credits = account.statement().lines["cost"].from_credits
+    assert credits_spent(account) == from_credits
+    assert list(site.usage(account).values()) == [18 - from_credits]

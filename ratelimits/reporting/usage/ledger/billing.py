@@ -34,9 +34,12 @@ def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
         if counter.rate.capacity != ledger.counter.rate.capacity:
             _note_edit(ledger, at, replaced=False)
     # An estimate's own terms were posted when it was made, and perhaps others at that instant.
-    counter = _with_later_terms(ledger, counter, at - 1 if spent.held and units else begun)
+    if spent.held and units:
+        begun = at = at - 1
+    counter = _with_later_terms(ledger, counter, begun)
     counter = replace(counter, rate=ledger.counter.rate) if edit else counter
-    return Terms(counter, edit, begun == ledger.latest)
+    are_latest, ledger.latest = begun >= ledger.latest, max(ledger.latest, at)
+    return Terms(counter, edit, are_latest)
 
 
 def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
@@ -45,10 +48,9 @@ def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
     They took its place in the quota, so on its own terms it would be billed as overage.
     It never takes the ledger back to an earlier algorithm, or a bucket to an earlier rate.
     """
-    later, overtaken = ledger.counter, ledger.begins <= at < ledger.latest
-    ledger.latest = max(ledger.latest, at)
-    if not overtaken:
+    if not ledger.begins <= at < ledger.latest:
         return counter
+    later = ledger.counter
     credits = {credit.id: credit for credit in (*counter.credits, *later.credits)}
     if ledger.is_bucket or later.rate.algorithm is not counter.rate.algorithm:
         rate = later.rate
