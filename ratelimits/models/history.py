@@ -209,6 +209,8 @@ class Quota(models.Model):
 class Hold(models.Model):
     """What one instant's reservations and slow calls hold of a quota. Times are Unix ms."""
 
+    IN_DOUBT = 1  # as `placed`: Redis was given it, and is to be given it again
+
     digest = models.BigIntegerField(unique=True, editable=False)  # of its Quota's, and `at`
     subject = models.CharField(max_length=100, db_index=True)
     quota = models.TextField()  # Spent.counter and Spent.beside, as JSON

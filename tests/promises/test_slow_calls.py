@@ -355,3 +355,20 @@ def test_refunds_made_before_its_holds_are_back_leave_no_units_behind(site):
     second.settle(0)
     site.run_for(MINUTE)
     assert left(account) == 20 - 1 - 4
+
+
+def test_a_call_that_spans_two_outages_is_charged_once(site):
+    account = make_account(make_plan("100/month", {"rate": "100/month", "meter": "tokens"}))
+    site.run_for(MINUTE)
+    site.freeze_redis()
+    site.wait(RECOVERY)
+    call = SlowCall(account, 30)
+    site.start_redis()
+    site.wait(RECOVERY)
+    site.freeze_redis()
+    limiter.charge(account, 1, meter="tokens")  # it times out, which puts every hold in doubt
+    site.wait(RECOVERY)
+    call.end()
+    site.start_redis()
+    site.wait(RECOVERY)
+    assert left(account) == 70

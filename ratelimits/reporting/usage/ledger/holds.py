@@ -58,8 +58,8 @@ def apply(holds: dict[int, Hold], changes: Iterable[Spent]) -> list[End]:
         hold.units += units
         if units <= 0:
             missed = change.told < max(hold.placed, 0 if change.owed else change.first)
-            is_lacking = not (hold.placed or change.owed)  # it ended before Redis was given it
-            ends.append(End(change, hold.placed, missed or is_lacking or is_stranded(change)))
+            may_lack = hold.placed <= Hold.IN_DOUBT and not change.owed
+            ends.append(End(change, hold.placed, missed or may_lack or is_stranded(change)))
     return ends
 
 

@@ -48,8 +48,9 @@ def check_for_loss() -> None:
         if lost := bool(older or evicting or not all(tokens)):
             _mark_all()
             Run.objects.update(unrepaired_at=clock.now())
+        unplaced = Hold.objects.filter(placed__lte=Hold.IN_DOUBT, units__gt=0)
         # Before the first marker there was nothing to lose.
-        if holds.note_placed(Hold.objects.filter(placed=0, units__gt=0)) or (lost and run.token):
+        if holds.note_placed(unplaced) or (lost and run.token):
             Run.objects.update(lost_at=clock.now())
     with Run.lock() as using:
         token = max(Run.objects.using(using).get().token, *tokens) + 1
@@ -104,7 +105,7 @@ def note_missed(using: str, charges: Iterable[Spent]) -> None:
 def _unplace(using: str, subjects: Iterable[str]) -> None:
     """The first repair that reaches Redis then counts their holds."""
     for some in chunks(list(subjects)):
-        holds.of(using, some).update(placed=0)
+        holds.of(using, some).exclude(placed=0).update(placed=Hold.IN_DOUBT)
 
 
 def note_lowered(using: str, charges: Collection[Spent]) -> None:
