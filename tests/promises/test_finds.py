@@ -597,3 +597,19 @@ def test_an_estimate_from_the_instant_of_one_takeover_comes_back_after_the_next(
     run.change_plan(after=0)
     run.settle(0, retried=False)
     assert limiter.reserve(run.machine.account, 24, meter="tokens")
+
+
+def test_a_call_that_spans_two_outages_is_charged_once(run):
+    quota = (25, "month", "token_bucket")
+    run.open_an_account(STARTS[0], [([quota], (25, "day", "fixed_window"))] * 2, "UTC", "month")
+    run.freeze_redis(during="middleware", size=5)
+    run.begin_a_slow_call(7)
+    run.grant_credit(1, lasts=DAY)
+    run.start_redis()
+    run.freeze_redis(during="settle", size=4)
+    run.change_plan(after=0)
+    run.wait(20)
+    run.end_a_slow_call(refunded=False)
+    run.change_plan(after=0)
+    run.start_redis()
+    assert run.machine.site.usage(run.machine.account)[Limit("cost", *quota[1:])] == 5 + 7

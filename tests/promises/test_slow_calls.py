@@ -16,6 +16,7 @@ from ratelimits.engine.store import store
 from ratelimits.models import Claim, Endpoint, Hold
 from ratelimits.policy.accounts import account_counters
 from ratelimits.reporting import periodic
+from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.site import RECOVERY, SERVED, SlowCall
@@ -146,9 +147,11 @@ def test_a_process_that_was_taken_for_killed_gets_its_holds_back(
     account = customer(algorithm)
     call = SlowCall(account, 70)
     site.wait(2)
+    first_batch = tallies().keeper.unsaved.batches()[0]
     with mock.patch.object(tallies(), "_seal"):
         site.run_for(2 * MINUTE)
         assert left(account) == 100
+    collection.save([first_batch])  # a repeat, as a process may save one that Redis has passed on
     site.run_for(periodic.INTERVAL)
     assert left(account) == 30
     limiter.charge(account, 10)
@@ -355,20 +358,3 @@ def test_refunds_made_before_its_holds_are_back_leave_no_units_behind(site):
     second.settle(0)
     site.run_for(MINUTE)
     assert left(account) == 20 - 1 - 4
-
-
-def test_a_call_that_spans_two_outages_is_charged_once(site):
-    account = make_account(make_plan("100/month", {"rate": "100/month", "meter": "tokens"}))
-    site.run_for(MINUTE)
-    site.freeze_redis()
-    site.wait(RECOVERY)
-    call = SlowCall(account, 30)
-    site.start_redis()
-    site.wait(RECOVERY)
-    site.freeze_redis()
-    limiter.charge(account, 1, meter="tokens")  # it times out, which puts every hold in doubt
-    site.wait(RECOVERY)
-    call.end()
-    site.start_redis()
-    site.wait(RECOVERY)
-    assert left(account) == 70

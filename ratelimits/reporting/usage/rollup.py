@@ -63,7 +63,7 @@ class Senders:
 
     def __init__(self, using: str) -> None:
         self._using, self._received = using, dict[str, Received]()
-        self._comebacks: dict[str, bytes] = {}
+        self._silent: list[Sender] = []  # they were taken for killed
 
     def take(self, batch: Batch) -> bool:
         """Note a batch, and say whether it is new."""
@@ -72,8 +72,8 @@ class Senders:
             row = rows.first() or Sender(number=0, missing="", stalls=False)
             missing = json.loads(row.missing or "[]")
             self._received[batch.sender] = Received(row.number, missing, row.stalls)
-            if row.comeback and batch.number > row.number:
-                self._comebacks[batch.sender] = bytes(row.comeback)
+            if row.comeback:
+                self._silent.append(row)
         return self._received[batch.sender].take(batch.number)
 
     def note_stalls(self, batch: Batch, stalls: bool) -> None:
@@ -81,9 +81,10 @@ class Senders:
             received.stalls = stalls
 
     def take_comebacks(self) -> list[tuple[str, bytes]]:
-        """Of those that have sent a batch since they were taken for killed."""
-        Sender.objects.filter(name__in=self._comebacks).update(comeback=None)
-        return list(self._comebacks.items())
+        """Of the silent ones that have sent a new batch."""
+        back = [row for row in self._silent if self._received[row.name].highest > row.number]
+        Sender.objects.filter(pk__in=[row.pk for row in back]).update(comeback=None)
+        return [(row.name, bytes(row.comeback or b"")) for row in back]
 
     def write(self) -> None:
         now = connections[self._using].ops.adapt_datetimefield_value(moment(clock.now()))
