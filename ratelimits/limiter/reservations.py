@@ -2,6 +2,7 @@
 
 import reprlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision, Refunded
+from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.store import store
 from ratelimits.exceptions import as_exception
 from ratelimits.http.admissions import django_request, under_way
@@ -31,7 +33,8 @@ class Reservation:
 
     def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
-        self._in_force, self._today = metering, metering.payer.counted
+        self._in_force = metering
+        self._today: Sequence[Counted] = ()  # its payer's counters, once it has followed edits
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -120,7 +123,9 @@ class Reservation:
         held, in_force = self._metering.payer.counted, self._in_force.payer.counted
         if not held:
             return Refunded(self.decision.at)
-        asked, in_force = self._metering.budget()[1], refunds.with_top_ups(in_force, self._today)
+        if self._today:
+            in_force = refunds.with_top_ups(in_force, self._today)
+        asked = self._metering.budget()[1]
         with schemas.inside(self._metering.payer.schema):
             return await refunds.give_back(aio, held, in_force, units, self.decision, asked)
 

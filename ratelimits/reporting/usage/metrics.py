@@ -46,13 +46,13 @@ class Collector:
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import GaugeMetricFamily as Gauge
 
-        inbox, server = Inbox(store()), store().server
+        inbox = Inbox(store())
         try:
             totals, waiting = inbox.metrics(), inbox.waiting()
         except Unavailable:  # no totals at all, since zeros would read as a reset
             degraded = True
         else:
-            degraded = bool(server and server.down_since)
+            degraded = store().is_down
             yield from _families(totals)
             yield Gauge("ratelimits_tallies_waiting_bytes", "Tallies waiting in Redis.", waiting)
         yield Gauge("ratelimits_degraded", "1 while Redis is failing.", degraded)

@@ -26,14 +26,17 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
     """
     if not checkpoints.current(using).exists():
         return list(ends)
-    leads = _leads(using, {_place(each, subject) for each in spent for subject in each.subjects})
+    subjects = {_place(each, subject): subject for each in spent for subject in each.subjects}
+    points = checkpoints.of(using, subjects)
+    stored = rows_of(using, {subjects[point.digest] for point in points.values()})
+    rows = (row for own in stored.values() for row in own)
+    leads = {point.digest: _Lead(point, row) for row in rows if (point := points.get(row.digest))}
     for each in (each for each in spent if each.times and not posting.is_owed(each)):
         for subject, times in zip(each.subjects, each.times, strict=True):
             if lead := leads.get(_place(each, subject)):
                 for offset, units in zip(times[::2], times[1::2], strict=True):
                     lead.count(each.counter, each.first + offset, units)
     ended = [(_place(end.spent, end.spent.subjects[0]), end) for end in ends]
-    stored = rows_of(using, {lead.subject for lead in leads.values()})
     judged = [
         leads[digest].settle(end) if digest in leads and not _has_heir(end, stored) else end
         for digest, end in ended
@@ -55,14 +58,6 @@ def _has_heir(end: End, stored: BySubject) -> bool:
     spent, rows = end.spent, {counter_of(row.counter): row for row in stored[end.spent.subjects[0]]}
     others = [rows[c] for c in kin(counter_of(spent.counter), rows) if c.id not in spent.beside]
     return bool(spent.unused) and any(Ledger.of(row).latest >= spent.first for row in others)
-
-
-def _leads(using: str, digests: Collection[int]) -> dict[int, "_Lead"]:
-    points, leads = checkpoints.of(using, digests), dict[int, "_Lead"]()
-    for some in chunks(list(points)):
-        rows = Quota.objects.using(using).in_bulk(some, field_name="digest")
-        leads |= {digest: _Lead(points[digest], row) for digest, row in rows.items()}
-    return leads
 
 
 def _holds(using: str, subjects: Collection[str]) -> dict[int, list[Hold]]:
