@@ -613,3 +613,17 @@ def test_a_call_that_spans_two_outages_is_charged_once(run):
     run.change_plan(after=0)
     run.start_redis()
     assert run.machine.site.usage(run.machine.account)[Limit("cost", *quota[1:])] == 5 + 7
+
+
+def test_a_day_keeps_its_end_through_a_new_time_zone_and_a_spell_under_another_algorithm(run):
+    run.begin((25, "day", "fixed_window"), zone="Europe/Paris")
+    run.wait_for_the_end_of("day", early=False)
+    run.charge(12, retried=False)
+    run.set_time_zone("Asia/Kathmandu")
+    run.edit_algorithm(which=1, algorithm="sliding_window")
+    run.charge(1, retried=False)
+    run.wait_for_the_end_of("day", early=False)  # in Kathmandu
+    run.edit_algorithm(which=1, algorithm="fixed_window")
+    run.charge(1, retried=False)
+    run.empty_redis()
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "day", "fixed_window")] == 14

@@ -98,3 +98,21 @@ def test_the_rest_of_a_reservation_has_the_room_that_has_freed_since(site):
     site.wait(10 * HOUR)
     limiter.settle(ticket, 9)
     assert billed(site, account) == {}
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "token_bucket"])
+def test_what_a_short_window_withheld_is_not_billed_under_the_next_algorithm(site, algorithm):
+    plan = make_plan({"rate": "240/day", "algorithm": "fixed_window", "overage": 100})
+    account = make_account(plan)
+    assert limiter.admit(account)
+    account.time_zone = "Asia/Tokyo"
+    account.save()
+    site.wait(4 * HOUR)
+    assert limiter.admit(account)
+    assert account.usage()[0].amount == 150  # 15 hours
+    limit = plan.limits.get()
+    limit.algorithm = algorithm
+    limit.save()
+    site.wait(1)
+    assert limiter.admit(account, cost=230)
+    assert billed(site, account) == {}

@@ -50,6 +50,8 @@ class Ledger:
     # What it counted under another algorithm before its fixed window began, in case that returns.
     set_aside: list[list[int]] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)  # in its window, oldest first
+    # The `begins`, `ends` and `share` of a fixed window that another algorithm has interrupted.
+    interrupted: list[Any] = field(default_factory=list)
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
 
@@ -75,8 +77,8 @@ class Ledger:
 
     def dump(self) -> str:
         kept = [self.begins, self.entries, self.share, self.latest, self.overage]
-        if self.undated or self.set_aside or self.edits:
-            kept += [self.undated, self.set_aside, [*map(astuple, self.edits)]]
+        seldom = [self.undated, self.set_aside, [*map(astuple, self.edits)], self.interrupted]
+        kept += seldom if any(seldom) else []
         return json.dumps(kept, separators=(",", ":"))
 
     @property
@@ -163,9 +165,7 @@ class Ledger:
         self.set_aside = [entry for entry in self.set_aside if entry[0] + self._period > at]
         earlier: list[list[int]] = []
         if rate.algorithm is not was.algorithm:
-            self.begins = min([self.begins, *(first for first, _ in self.set_aside)])
-            earlier = [*self.set_aside, *self.entries]
-            self.entries, self.set_aside, self.ends = [], [], 0
+            earlier = self._change_algorithm(counter, at)
         elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
             level = self._bucket.level(self.entries, at)
             self.counter = counter
@@ -179,6 +179,18 @@ class Ledger:
             self.add(counter, *entry)
         if earlier:
             self.set_aside = [entry for entry in earlier if entry[0] < self.begins and entry[1]]
+
+    def _change_algorithm(self, counter: Counter, at: int) -> list[list[int]]:
+        """Empties it, and returns what it held. A fixed window that returns in time goes on where
+        it left off, as in Redis, whatever the calendar is by then."""
+        earlier = [*self.set_aside, *self.entries]
+        window = [self.begins, self.ends, self.share] if self.is_fixed else self.interrupted
+        self.interrupted = window if window and at < window[1] else []
+        self.begins = min([self.begins, *(first for first, _ in self.set_aside)])
+        self.entries, self.set_aside, self.ends, self.share = [], [], 0, 0
+        if self.interrupted and counter.rate.algorithm is Algorithm.FIXED_WINDOW:
+            (self.begins, self.ends, self.share), self.interrupted = self.interrupted, []
+        return earlier
 
     def _overtook(self, counter: Counter, at: int) -> bool:
         """Whether its window is unused, and was opened on a new calendar after this time."""
