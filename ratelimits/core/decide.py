@@ -38,7 +38,7 @@ async def decide(
         if origin.mirrors:  # some limits count it again, such as under its IPv6 network
             limits, subjects = mirror_limits(limits, subjects, origin.mirrors)
         if limits.waits:  # it has concurrency slots, or may hold a call for its turn
-            turn = waiting.Turn(caller, limits, subjects, cost, route.on_outage, lifeline)
+            turn = waiting.Turn(caller, limits, subjects, cost, route, lifeline)
             decision, slot = await turn.take(aio)
         else:
             counting = leases() if limits.leased and route.charge == "always" else store()

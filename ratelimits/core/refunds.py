@@ -1,4 +1,4 @@
-"""Giving back a reservation or a slow call, which may have outlived its limits or an outage."""
+"""Giving back a call or a reservation, which may have outlived its limits or an outage."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from ratelimits.engine import io, parts
 from ratelimits.engine.budget import Subjects, budget_of
-from ratelimits.engine.counters import Counter
+from ratelimits.engine.counters import REQUESTS, Counter
 from ratelimits.engine.decision import Decision, Refunded
 from ratelimits.engine.outage.record import Counted
-from ratelimits.engine.protocol import QUOTAS_PAID
 from ratelimits.engine.rates import Algorithm
 from ratelimits.engine.store import store
 from ratelimits.policy.accounts import account_counters, with_todays_counters
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.reporting.usage.batches import is_recorded
 from ratelimits.reporting.usage.slow_calls import PaidCall, is_still_owed
+from ratelimits.reporting.usage.tallies import tallies
 
 
 def limits_in_force(held: Sequence[Counted], today: Sequence[Counted]) -> Sequence[Counted]:
@@ -28,7 +28,7 @@ def limits_in_force(held: Sequence[Counted], today: Sequence[Counted]) -> Sequen
     return held if _records(today) <= _records(held) or (has_quota and has_credits) else today
 
 
-def with_top_ups(in_force: Sequence[Counted], today: Sequence[Counted]) -> list[Counted]:
+def _with_top_ups(in_force: Sequence[Counted], today: Sequence[Counted]) -> list[Counted]:
     """For a refund. An earlier one may have had its credits, and left its own on a later grant."""
     grants = {(counter.id, who): counter.credits for counter, who in today}
 
@@ -43,19 +43,29 @@ def _records(counted: Iterable[Counted]) -> set[tuple[int, Algorithm]]:
     return {(counter.id, counter.rate.algorithm) for counter, _ in counted}
 
 
-async def of_slow_call(
+async def of_call(
+    aio: bool, call: PaidCall, owner: object, meters: Collection[str], is_on_plan: bool
+) -> Refunded:
+    """Give back all that it paid to these meters. `owner` is as in SlowCalls. Slots stay taken."""
+    if tallies().slow_calls.is_held(owner):
+        return await _of_slow_call(aio, call, meters, is_on_plan)
+    budget = call.limits.budget
+    budget = budget.only(lambda c: c.rate.period) if REQUESTS in meters else budget.costs
+    return await store().refund(aio, budget, call.subjects, call.cost, call.paid)
+
+
+async def _of_slow_call(
     aio: bool, call: PaidCall, meters: Collection[str], is_on_plan: bool
 ) -> Refunded:
-    """Give back all that it paid to these meters."""
     account, done = call.caller.account if is_on_plan else None, []
     own = await io.blocking(aio, _counters_now, account.id) if account else None
+    paid, owed = call.paid, is_still_owed(call.paid)
     for meter, held, units in call.by_meter():
         if meter in meters:
             today = held if own is None else with_todays_counters(held, call.caller.subject, own)
-            in_force = limits_in_force(held, [pair for pair in today if pair[0].takes(meter)])
-            in_force = with_top_ups(in_force, today)
-            done.append(await give_back(aio, held, in_force, units, call.paid, call.subjects))
-    return parts.join_refunds(done, call.paid.at)
+            today = [pair for pair in today if pair[0].takes(meter)]
+            done.append(await give_back(aio, held, today, units, paid, call.subjects, owed))
+    return parts.join_refunds(done, paid.at)
 
 
 def _counters_now(account_id: int) -> list[Counted] | None:
@@ -67,16 +77,18 @@ def _counters_now(account_id: int) -> list[Counted] | None:
 async def give_back(
     aio: bool,
     held: Sequence[Counted],
-    in_force: Sequence[Counted],
+    today: Sequence[Counted],
     units: int,
     paid: Decision,
     asked: Subjects,
+    still_owed: bool,
 ) -> Refunded:
-    """`asked` are the subjects that `paid` is the decision for."""
+    """`paid` is the decision for the counters in `held`, and for the subjects in `asked`."""
+    in_force = held if today is held else _with_top_ups(limits_in_force(held, today), today)
     unpaid = {(asked[c.per], c.group, c.id) for c in paid.shadowed}
     budget, subjects = budget_of([(c, s) for c, s in in_force if (s, c.group, c.id) not in unpaid])
     paid = _for_subjects(paid, asked, subjects)
-    if not paid.degraded or is_still_owed(paid):
+    if not paid.degraded or still_owed:
         return await store().refund(aio, budget, subjects, units, paid)
     # An outage took it, and SQL has passed it on to the quotas.
     short = {counter.id for counter, _ in held if not counter.is_quota}
@@ -87,7 +99,7 @@ async def give_back(
     if not passed_on.counters:
         return Refunded(paid.at)
     in_redis = Decision(True, at=paid.at)
-    back = await store().refund(aio, recorded, subjects, units, in_redis, QUOTAS_PAID)
+    back = await store().refund(aio, recorded, subjects, units, in_redis, quotas_only=True)
     if back.at:
         store().fallback.free_share(passed_on, subjects, units, paid.at)
     return back

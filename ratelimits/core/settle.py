@@ -14,7 +14,6 @@ from ratelimits.engine import clock
 from ratelimits.engine.budget import Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.decision import Refunded
-from ratelimits.engine.store import store
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Plan, Snapshot
 from ratelimits.reporting.notices import notices
@@ -43,7 +42,8 @@ async def settle(
         if admission.slot:
             await admission.slot.release(aio)
         if waived and decision is not None:
-            back = await _refund(aio, admission, waived)
+            call, owner = _paid_call(admission), admission.lifeline
+            back = await refunds.of_call(aio, call, owner, waived, route.planned)
     finally:  # a client that hangs up meanwhile has still been served
         if admission.refusal:
             _report_refusal(admission, admission.refusal)
@@ -69,15 +69,6 @@ def _paid_call(admission: Admission) -> PaidCall:
     caller, limits, decision = admission.caller, admission.limits, admission.decision
     assert caller and limits and decision is not None
     return PaidCall(caller, limits, admission.subjects, admission.cost, decision)
-
-
-async def _refund(aio: bool, admission: Admission, waived: tuple[str, ...]) -> Refunded:
-    call = _paid_call(admission)
-    if tallies().slow_calls.is_held(admission.lifeline):
-        return await refunds.of_slow_call(aio, call, waived, admission.route.planned)
-    budget = call.limits.budget  # its slots have no period, and are free already
-    budget = budget.only(lambda c: c.rate.period) if REQUESTS in waived else budget.costs
-    return await store().refund(aio, budget, call.subjects, call.cost, call.paid)
 
 
 def _tally_limits(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ratelimits import runtime
 from ratelimits.conf import conf
+from ratelimits.core import refunds
 from ratelimits.core.admission import Lifeline
 from ratelimits.core.routes import Route
 from ratelimits.engine import clock, io
@@ -48,7 +49,7 @@ class Turn(NamedTuple):
     limits: EffectiveLimits
     subjects: Subjects
     cost: int
-    on_outage: str | None
+    route: Route
     lifeline: Lifeline
 
     @property
@@ -60,7 +61,7 @@ class Turn(NamedTuple):
         token = new_token() if self.budget.has_slots else 0
         try:
             decision = await store().hit(
-                aio, self.budget, self.subjects, self.cost, token, self.on_outage
+                aio, self.budget, self.subjects, self.cost, token, self.route.on_outage
             )
             if decision.max_wait:
                 decision = await self._hold(aio, token, decision)
@@ -95,7 +96,7 @@ class Turn(NamedTuple):
             await seat.release(aio)
         except CancelledError:
             if decision.allowed:  # it has paid for a turn that it will not take
-                await self._give_back(aio, decision, token)
+                await self._give_back(aio, self._call(decision), token)
             raise
         finally:
             seat.abandon()
@@ -109,19 +110,22 @@ class Turn(NamedTuple):
             tallies().slow_calls.begin(self.lifeline, self._call(paid))
         await io.sleep(aio, paid.delay)
 
-    async def _give_back(self, aio: bool, paid: Decision, token: int) -> None:
-        was_held, back = tallies().slow_calls.end(self.lifeline), Refunded()
+    async def _give_back(self, aio: bool, call: PaidCall, token: int) -> None:
+        meters, back = (COST, REQUESTS), Refunded()
         try:
-            back = await store().refund(aio, self.budget, self.subjects, self.cost, paid, token)
+            back = await refunds.of_call(aio, call, self.lifeline, meters, self.route.planned)
+            if slot := self._slot(token, call.paid):
+                await slot.release(aio)
         finally:
-            charges = self._call(paid).final_charges(was_held, (COST, REQUESTS), back)
-            tallies().charges.extend(charges)
+            was_held = tallies().slow_calls.end(self.lifeline)
+            tallies().charges.extend(call.final_charges(was_held, meters, back))
 
     async def _ask(self, aio: bool, token: int, left: float) -> Decision:
+        on_outage = self.route.on_outage
         mode = HOLD  # a bucket books a turn. Other limits are asked again when they have room.
         while True:
             call = Call(mode, self.cost, token=token)
-            decision = await store().run(aio, self.budget, self.subjects, call, self.on_outage)
+            decision = await store().run(aio, self.budget, self.subjects, call, on_outage)
             wants_slot = decision.counter and not decision.counter.rate.period
             pause = _POLL if wants_slot else decision.retry_after or 0
             if decision.allowed or not decision.max_wait or pause > left:

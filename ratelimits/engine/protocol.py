@@ -20,15 +20,12 @@ RENEW = 6  # extend the slot `token`
 RESTORE = 7  # see Restore
 RESET = 8  # forget these counters
 
-# The `token` of a refund that limits of under a day were not paid here. Each gives back only what
-# it took over from a quota.
-QUOTAS_PAID = -1
-
 
 class Call(NamedTuple):
     """What the script is asked to do with a budget.
 
-    For CHARGE, `since` is when the units were spent, or 0 for now.
+    For CHARGE, `since` is when the units were spent, or 0 for now. If they were paid to
+    `quotas_only`, a limit of under a day gives back just what it took over from a quota.
     """
 
     mode: int
@@ -36,11 +33,13 @@ class Call(NamedTuple):
     times: int = 1
     since: float = 0
     token: int = 0
+    quotas_only: bool = False
 
     def pack(self, at: float | None = None) -> bytes:
         """At the Unix time `at`, or else on the host's own clock."""
-        mode, cost, times, since, token = self
-        return CALL.pack(mode, round(at * 1000) if at else 0, cost, times, int(since), token)
+        mode, cost, times, since, token, quotas_only = self
+        now = round(at * 1000) if at else 0
+        return CALL.pack(mode, now, cost, times, int(since), token, quotas_only)
 
     def unleased(self) -> "Call":
         """A lease needs all of its counters in one place that every process shares."""
@@ -86,7 +85,7 @@ LIVE, BOOKS, SHADOW = range(3)
 # Its weight: it is charged the cost, or one, or nothing though some must be left, or nothing.
 BY_COST, BY_CALL, GATE, IDLE = range(4)
 
-CALL = struct.Struct("<Bddddd")  # mode, the time or 0, cost, times, since, token
+CALL = struct.Struct("<BdddddB")  # mode, the time or 0, cost, times, since, token, quotas_only
 RESTORING = struct.Struct("<ddBddd")  # after the CALL of a Restore: its fields, from `ends` on
 SPENT = struct.Struct("<dd")  # and then, for each charge: its time and its units
 

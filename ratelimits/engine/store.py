@@ -99,11 +99,13 @@ class Store:
         paid: Decision,
         token: int = 0,
         times: int = 1,
+        quotas_only: bool = False,
     ) -> Refunded:
         """Give back what `paid` charged to these counters, and free its slots."""
         if paid.parts:  # each was charged at its own time, and some perhaps not in Redis
+            options = token, times, quotas_only
             done = [
-                await self.refund(aio, part, subjects, cost, paid.parts[part.first], token, times)
+                await self.refund(aio, part, subjects, cost, paid.parts[part.first], *options)
                 for part in budget.parts
             ]
             return parts.join_refunds(done, paid.at)
@@ -113,14 +115,13 @@ class Store:
         if not budget.counters:
             return Refunded(0 if paid.degraded else paid.at)
         self.refusals.forget(subjects)
+        call = Call(CHARGE, cost, -times, paid.at, token, quotas_only)
         if not paid.degraded:
-            back = await self.run(aio, budget, subjects, Call(CHARGE, cost, -times, paid.at, token))
+            back = await self.run(aio, budget, subjects, call)
             return Refunded() if back.degraded else Refunded(back.at, back.kept)
         if budget.has_slots:  # one may have been taken on another node, or by a late script
             await self.run(aio, budget.slots, subjects, Call(CHARGE, 0, -1, 0, token))
-        self.fallback.refund(
-            budget, subjects, Call(CHARGE, cost, -times, paid.at, token), paid.owed
-        )
+        self.fallback.refund(budget, subjects, call, paid.owed)
         return Refunded()
 
     async def run(

@@ -2,7 +2,6 @@
 
 import reprlib
 import secrets
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ from ratelimits.core.refusals import of_decision
 from ratelimits.engine import clock, io
 from ratelimits.engine.counters import COST
 from ratelimits.engine.decision import Decision, Refunded
-from ratelimits.engine.outage.record import Counted
 from ratelimits.engine.store import store
 from ratelimits.exceptions import as_exception
 from ratelimits.http.admissions import django_request, under_way
@@ -34,7 +32,7 @@ class Reservation:
     def __init__(self, metering: Metering, units: int, decision: Decision, name: str = "") -> None:
         self._metering, self._units, self.decision = metering, units, decision
         self._in_force = metering
-        self._today: Sequence[Counted] = ()  # its payer's counters, once it has followed edits
+        self._today = metering.payer.counted  # its payer's counters, after any edits
         self._name = name  # it has one once a task may settle it
         self._settled = False
 
@@ -84,7 +82,7 @@ class Reservation:
             if covered == held:
                 back = Refunded(now)
             elif first:
-                back = await self._give_back(aio, held - units)
+                back = await self._give_back(aio, held - units, owed)
             if first and units > held:
                 more = await self._in_force.add(aio, units - held)
         finally:  # a client that hangs up meanwhile has still used them
@@ -114,20 +112,18 @@ class Reservation:
         held = self._metering
         today = await io.blocking(aio, held.payer.on_todays_terms)
         self._metering = held = held._replace(payer=_on_calendar_of(today, held.payer))
-        counted = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
-        in_force = refunds.limits_in_force(held.payer.counted, counted)
-        self._today = counted
+        self._today = [pair for pair in today.counted if pair[0].takes(held.meter, held.label)]
+        in_force = refunds.limits_in_force(held.payer.counted, self._today)
         self._in_force = held._replace(payer=held.payer._replace(counted=in_force))
 
-    async def _give_back(self, aio: bool, units: int) -> Refunded:
-        held, in_force = self._metering.payer.counted, self._in_force.payer.counted
-        if not held:
+    async def _give_back(self, aio: bool, units: int, owed: bool) -> Refunded:
+        if not (held := self._metering.payer.counted):
             return Refunded(self.decision.at)
-        if self._today:
-            in_force = refunds.with_top_ups(in_force, self._today)
         asked = self._metering.budget()[1]
         with schemas.inside(self._metering.payer.schema):
-            return await refunds.give_back(aio, held, in_force, units, self.decision, asked)
+            return await refunds.give_back(
+                aio, held, self._today, units, self.decision, asked, owed
+            )
 
     def __enter__(self) -> Self:
         return self

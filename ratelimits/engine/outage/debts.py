@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
 from ratelimits.engine.outage.shares import Shares
-from ratelimits.engine.protocol import CHARGE, QUOTAS_PAID, Call
+from ratelimits.engine.protocol import CHARGE, Call
 from ratelimits.engine.rates import DAY
 
 MAX_DEBTS = 100_000
@@ -38,7 +38,7 @@ class Debts:
 
     def add_refund(self, budget: Budget, subjects: Subjects, call: Call) -> None:
         """Of what Redis was paid. Slots lapse by themselves."""
-        paid = budget.quotas if call.token == QUOTAS_PAID else budget
+        paid = budget.quotas if call.quotas_only else budget
         for counter in (counter for counter in paid.counters if counter.rate.period):
             units = _units(counter, call.cost) * call.times
             self.owe(counter, subjects[counter.per], int(call.since), units)

@@ -8,7 +8,7 @@ from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage.debts import Debts
 from ratelimits.engine.outage.shares import Shares, share
-from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, QUOTAS_PAID, Call
+from ratelimits.engine.protocol import CHARGE, HIT, HOLD, LEASE, Call
 from ratelimits.engine.refusals import Refusals
 from ratelimits.engine.scripts import SCRIPT
 
@@ -44,7 +44,7 @@ class Fallback:
             decision, known.degraded = known, True
         elif call.times < 0:  # of what Redis was paid, only a quota's share knows
             timed = budget.only(lambda counter: counter.rate.period)
-            decision = self._locally(timed, subjects, call._replace(token=QUOTAS_PAID))
+            decision = self._locally(timed, subjects, call._replace(quotas_only=True))
             self.shares.note_refund(budget, subjects)
         else:
             decision = self._locally(budget, subjects, call)

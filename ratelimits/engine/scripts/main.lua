@@ -3,7 +3,7 @@
 -- KEYS     A key of records for each subject and group (parts/keys.lua), and a sorted set for each
 --          sliding log and concurrency counter.
 -- ARGV[1]  The budget: its counters, key by key.
--- ARGV[2]  The call: mode, time, cost, times, since and token. More follows for RESTORE.
+-- ARGV[2]  The call: its mode, time, cost and so on. More follows for RESTORE.
 -- Reply    The verdict and the counter that decided it, then any notes.
 --
 -- protocol.py explains these, and __init__.py how the files are joined.

@@ -10,10 +10,13 @@ local function counter(row)
 end
 
 local function call()
-  local mode, _, cost, times, since, token = struct.unpack(CALL, ARGV[2])
+  local mode, _, cost, times, since, token, quotas_only = struct.unpack(CALL, ARGV[2])
   local afresh = mode == RESET
     or mode == RESTORE and select(3, struct.unpack(RESTORING, ARGV[2], CALL_SIZE + 1)) == 1
-  return {mode = mode, cost = cost, times = times, since = since, token = token, afresh = afresh}
+  return {
+    mode = mode, cost = cost, times = times, since = since, token = token, afresh = afresh,
+    quotas_only = quotas_only == 1,
+  }
 end
 
 return counter, call

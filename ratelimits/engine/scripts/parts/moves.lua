@@ -81,7 +81,7 @@ end
 function moves.amend(amend, packed, record, counter, now, units, when)
   local steps, unmoved = {}, -units
   if packed and units < 0 then steps, unmoved, packed = refund(packed, -units, when) end
-  local was_paid = counter.period >= DAY or read_call().token ~= QUOTAS_PAID
+  local was_paid = counter.period >= DAY or not read_call().quotas_only
   if was_paid and (unmoved > 0 or #steps == 0) then steps[#steps + 1] = {-unmoved, when} end
   for _, step in ipairs(steps) do record = amend(record, counter, now, step[1], step[2]) end
   return record, packed

@@ -25,10 +25,7 @@ class Terms(NamedTuple):
 def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
     """Of a new charge. If it is the latest, the ledger notes that, and any edit that it shows."""
     counter, at = counter_of(spent.counter), spent.first
-    begun, edit = at, None
-    if at < ledger.ends:
-        begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else at
-        edit = _edit_after(ledger, begun, counter.rate.capacity)
+    begun, edit = _begun(ledger, spent)
     if not edit and begun >= ledger.latest:
         begun = at
         if counter.rate.capacity != ledger.counter.rate.capacity:
@@ -40,6 +37,14 @@ def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
     counter = replace(counter, rate=ledger.counter.rate) if edit else counter
     are_latest, ledger.latest = begun >= ledger.latest, max(ledger.latest, at)
     return Terms(counter, edit, are_latest)
+
+
+def _begun(ledger: Ledger, spent: Spent) -> tuple[int, Edit | None]:
+    """When its call began in this window, and any edit that has ended its terms since."""
+    if spent.first >= ledger.ends:
+        return spent.first, None
+    begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else spent.first
+    return begun, _edit_after(ledger, begun, counter_of(spent.counter).rate.capacity)
 
 
 def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
