@@ -627,3 +627,13 @@ def test_a_day_keeps_its_end_through_a_new_time_zone_and_a_spell_under_another_a
     run.charge(1, retried=False)
     run.empty_redis()
     assert run.machine.site.usage(run.machine.account)[Limit("tokens", "day", "fixed_window")] == 14
+
+
+def test_an_estimate_that_redis_lost_is_not_given_back_by_its_limits_heir(run):
+    run.begin((25, "hour", "fixed_window"))
+    run.reserve(2)
+    run.empty_redis()
+    run.charge(4, retried=False)
+    run.edit_algorithm(which=1, algorithm="token_bucket")
+    run.settle(0, retried=False)
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "hour", "token_bucket")] == 4

@@ -84,7 +84,7 @@ local function amend(record, counter, now, units, when, new_ends, new_share)
 end
 
 local function history(record)
-  local _, _, from, ends, used, _, _, last, marks = struct.unpack(RECORD, record)
+  local _, _, from, ends, used, _, first, last, marks = struct.unpack(RECORD, record)
   local totals, charges, before = read_marks(marks, last, ends), {}, 0
   totals[#totals + 1] = {time = last + 1, units = used}
   table.sort(totals, function(a, b) return a.time < b.time end)
@@ -95,7 +95,7 @@ local function history(record)
     end
     from = math.max(from, total.time)
   end
-  return charges, ends
+  return charges, ends, first
 end
 
 local function first_charge(record)

@@ -21,8 +21,8 @@ end
 local function history_of(entry)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
-    charge.early, charge.from, charge.to = charge.from, charge.from or earliest, charge.time
-    charge.whole = charge.units
+    charge.early, charge.from = charge.from, math.max(charge.from or 0, earliest or 0)
+    charge.to, charge.whole = charge.time, charge.units
   end
   return history, ends
 end
