@@ -116,3 +116,77 @@ def test_what_a_short_window_withheld_is_not_billed_under_the_next_algorithm(sit
     site.wait(1)
     assert limiter.admit(account, cost=230)
     assert billed(site, account) == {}
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+def test_overage_uses_up_nothing_of_a_larger_plan(site, algorithm):
+    account, _ = upgrade(site, "month", algorithm, "overage", 15, str, after=10, new="20/month")
+    assert billed(site, account) == {"overage": 5}
+
+
+def test_nor_does_todays_overage_when_a_day_replaces_the_month(site):
+    account, _ = upgrade(site, "month", "fixed_window", "overage", 15, str, after=10, new="20/day")
+    assert billed(site, account) == {"overage": 5}
+
+
+def on_plans(site, *limits):
+    """An account on the first of these, and a function that moves it to another and calls."""
+    terms = [{"rate": rate, "algorithm": algorithm, "overage": None} for rate, algorithm in limits]
+    plans = [make_plan(each, slug=f"plan-{n}") for n, each in enumerate(terms)]
+    account = make_account(plans[0])
+
+    def move(to, cost=0):
+        site.wait(RECOVERY)
+        account.change_plan(plans[to])
+        site.wait(1)
+        assert not cost or limiter.admit(account, cost=cost)
+        site.run_for(periodic.INTERVAL)
+
+    return account, move
+
+
+@pytest.mark.parametrize(("before", "after", "due"), [(40, 5, {}), (5, 40, {"overage": 2})])
+def test_a_slow_call_keeps_its_terms_when_a_fixed_window_takes_over(site, before, after, due):
+    limits = (f"{before}/month", "sliding_window"), (f"{after}/month", "fixed_window")
+    account, move = on_plans(site, *limits)
+    call = SlowCall(account, 7)
+    move(1)
+    call.end()
+    assert billed(site, account) == due
+
+
+def test_it_pushes_out_only_the_units_that_each_later_plan_had_no_room_for(site):
+    account, move = on_plans(site, *((r, "fixed_window") for r in ("10/day", "10/month", "5/day")))
+    call = SlowCall(account, 6)
+    move(1, cost=3)  # 9 of 10
+    move(2, cost=1)  # 10 of 5
+    call.end()
+    assert billed(site, account) == {"overage": 1}
+
+
+def test_two_slow_calls_on_two_plans_are_each_billed_by_their_own(site):
+    account, move = on_plans(
+        site, *((r, "fixed_window") for r in ("5/day", "20/month", "30/month"))
+    )
+    first = SlowCall(account, 5)
+    move(1)
+    second = SlowCall(account, 8)
+    move(2, cost=1)
+    second.end()
+    site.run_for(periodic.INTERVAL)
+    first.end()
+    assert billed(site, account) == {}
+
+
+def test_a_slow_call_outlasts_a_new_billing_day_and_a_new_amount(site):
+    account, move = on_plans(site, ("5/day", "fixed_window"), ("20/day", "fixed_window"))
+    call = SlowCall(account, 7)
+    site.wait(RECOVERY)
+    account.billing_day = 2
+    account.save()
+    move(1)
+    later = SlowCall(account, 1)
+    site.run_for(periodic.INTERVAL)
+    call.end()
+    later.end()
+    assert billed(site, account) == {"overage": 2}

@@ -60,7 +60,7 @@ def _of_label(account: Account, quota: Counter, live: Reading) -> int:
         return live.overage and min(live.overage, _of_meter(account, quota))
     running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
     row = running.filter(digest=place(quota, account.subject)).first()
-    return Ledger.of(row).overage if row else 0
+    return Ledger.of(row).overage(clock.now() * 1000) if row else 0
 
 
 def _window_start(account: Account, quota: Counter) -> datetime:

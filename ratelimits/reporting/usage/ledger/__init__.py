@@ -7,6 +7,7 @@ has lost something, and raising it is right however often it is done.
 import json
 import math
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Self, cast
 
@@ -43,7 +44,8 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
-    overage: int = 0  # of a fixed window's units, those that were billed as that
+    # The same without the units that were billed as overage, while any of those count.
+    included: "Ledger | None" = None
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
     undated: list[list[int]] = field(default_factory=list)
@@ -59,27 +61,42 @@ class Ledger:
     def of(cls, row: Quota) -> Self:
         counter, ends = counter_of(row.counter), round(row.ends_at.timestamp() * 1000)
         if row.spent:
-            ledger = cls(counter, ends, *json.loads(row.spent))
-            ledger.edits = [Edit(*fields) for fields in cast(list[Any], ledger.edits)]
-            return ledger
+            return cls._load(counter, ends, *json.loads(row.spent))
         rate = counter.rate
         periods = row.used / max(rate.amount, 1) if rate.algorithm in BUCKETS else 1
         ledger, total = cls(counter, ends), [[ends - round(periods * rate.period * 1000), row.used]]
         return replace(ledger, undated=total) if ledger.slides else replace(ledger, entries=total)
 
+    @classmethod
+    def _load(cls, counter: Counter, *fields: Any) -> Self:
+        ledger = cls(counter, *fields)
+        ledger.edits = [Edit(*edit) for edit in cast(list[Any], ledger.edits)]
+        included = cast(list[Any], ledger.included)
+        ledger.included = cls._load(counter, *included) if included else None
+        return ledger
+
     def with_undated(self) -> Self:
         if not self.undated:
             return self
-        whole = replace(self, entries=[entry[:] for entry in self.entries], undated=[], ended=[])
+        whole = deepcopy(replace(self, undated=[], ended=[]))
         for entry in self.undated:
             whole.add(self.counter, *entry)
         return whole
 
     def dump(self) -> str:
-        kept = [self.begins, self.entries, self.share, self.latest, self.overage]
-        seldom = [self.undated, self.set_aside, [*map(astuple, self.edits)], self.interrupted]
-        kept += seldom if any(seldom) else []
-        return json.dumps(kept, separators=(",", ":"))
+        return json.dumps(self._fields(), separators=(",", ":"))
+
+    def _fields(self) -> list[Any]:
+        included = self.included and [self.included.ends, *self.included._fields()]
+        edits = [*map(astuple, self.edits)]
+        seldom = [included, self.undated, self.set_aside, edits, self.interrupted]
+        return [
+            self.begins,
+            self.entries,
+            self.share,
+            self.latest,
+            *(seldom if any(seldom) else ()),
+        ]
 
     @property
     def is_fixed(self) -> bool:
@@ -140,6 +157,14 @@ class Ledger:
         capacity = self.counter.rate.capacity
         return capacity - self.withheld_of(capacity) - self.used(now)
 
+    def overage(self, now: float) -> int:
+        """How much of its use was billed as that."""
+        return max(self.used(now) - self.included.used(now), 0) if self.included else 0
+
+    def spare(self, now: float) -> int:
+        """What it would still not bill. Overage was paid for, and so uses up none of the amount."""
+        return self.left(now) + self.overage(now)
+
     def cut_short(self, at: int) -> None:
         """For a reset: the window that is running at this time joins `ended`."""
         self.add(self.counter, at, 0)
@@ -151,8 +176,19 @@ class Ledger:
             taken = min(used + self.withheld_of(amount), amount)
             self.ended.append(Window(self.begins, at, amount, taken))
 
-    def add(self, counter: Counter, at: int, units: int) -> None:
-        """`counter` is the limit as it stood then."""
+    def add(self, counter: Counter, at: int, units: int, overage: int = 0) -> None:
+        """`counter` is the limit as it stood then. Of the units, `overage` were billed."""
+        if at < self.begins:
+            return
+        if overage and not self.included:
+            self.included = deepcopy(replace(self, edits=[]))
+        if self.included:
+            self.included._add(counter, at, units - overage)
+        self._add(counter, at, units)
+        if self.included and self.included.entries == self.entries:
+            self.included = None
+
+    def _add(self, counter: Counter, at: int, units: int) -> None:
         if at < self.begins:
             return
         if self.is_fixed and self.entries and at >= self.ends:
@@ -176,7 +212,7 @@ class Ledger:
         else:
             self._add_to_slice(at, units)
         for entry in earlier:
-            self.add(counter, *entry)
+            self._add(counter, *entry)
         if earlier:
             self.set_aside = [entry for entry in earlier if entry[0] < self.begins and entry[1]]
 
@@ -208,7 +244,13 @@ class Ledger:
 
         replaced = (x if x._period > self._period else x.with_undated() for x in replaced)
         source = max(replaced, key=weight, default=Ledger(self.counter))
-        heir = replace(self, entries=[[at, 0]])
+        heir = self._as_heir_of(source, at)
+        if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
+            self.included = self._as_heir_of(source.included, at) if source.included else None
+            self.entries, self.ends = heir.entries, heir.ends
+
+    def _as_heir_of(self, source: "Ledger", at: int) -> Self:
+        heir = replace(self, entries=[[at, 0]], included=None, edits=[], ended=[])
         taken = [entry for entry in source.entries if entry[0] >= self.begins]
         if taken and source.is_bucket and self.drains > source.drains:
             last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
@@ -219,17 +261,16 @@ class Ledger:
         for first, units in taken:
             heir.add(self.counter, first, max(units - max(excess, 0), 0))
             excess -= units
-        if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
-            self.entries, self.ends = heir.entries, heir.ends
-            self.overage = source.overage if source.begins >= self.begins else 0
+        return heir
 
     def _add_to_window(self, at: int, units: int) -> None:
         if at >= self.ends:
             starts, ends = window_at(self.counter, at)
             # The part of it that a window on another calendar has covered.
             covered = max(self.ends - starts, 0) if self.entries and starts else 0
-            self.begins, self.entries, self.overage = max(self.begins, self.ends, starts), [], 0
-            self.ends, self.share, self.edits = ends, covered / (ends - starts), []
+            self.begins, self.entries = max(self.begins, self.ends, starts), []
+            self.ends, self.share = ends, covered / (ends - starts)
+            self.edits = [edit for edit in self.edits if edit.at >= self.begins]
         if self.exact and units >= 0:
             self.entries = sorted([*self.entries, [at, units]])
         else:

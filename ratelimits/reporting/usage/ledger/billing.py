@@ -5,12 +5,13 @@ its own terms. The rest takes room from the later calls, so it pays for those th
 """
 
 from dataclasses import replace
+from itertools import dropwhile
 from typing import NamedTuple
 
 from ratelimits.engine.counters import Counter
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger
-from ratelimits.reporting.usage.ledger.edits import Edit, Paid, Room
+from ratelimits.reporting.usage.ledger.edits import Bill, Edit, beyond, note_earlier
 from ratelimits.reporting.usage.ledger.rows import counter_of
 
 _EDITS_KEPT = 8  # of one ledger
@@ -18,33 +19,42 @@ _EDITS_KEPT = 8  # of one ledger
 
 class Terms(NamedTuple):
     counter: Counter  # the limit to post a charge under
-    outlasted: Edit | None
+    amount: int  # that it was made under
+    outlasted: list[Edit]
     are_latest: bool
+
+
+class Due(NamedTuple):
+    """Of one charge's units."""
+
+    past: int  # the quota, so that credits may pay for them
+    unpaid: int  # of those, the ones that are overage if no credit does
+    for_later: int  # as in Bill
 
 
 def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
     """Of a new charge. If it is the latest, the ledger notes that, and any edit that it shows."""
     counter, at = counter_of(spent.counter), spent.first
-    begun, edit = _begun(ledger, spent)
-    if not edit and begun >= ledger.latest:
-        begun = at
-        if counter.rate.capacity != ledger.counter.rate.capacity:
-            _note_edit(ledger, at, replaced=False)
+    amount, (begun, outlasted) = counter.rate.capacity, _begun(ledger, spent)
+    if not outlasted and begun >= ledger.latest:
+        begun, was_replaced = at, ledger.edits and ledger.edits[-1].heir is not None
+        if was_replaced or amount != ledger.counter.rate.capacity:
+            _note_edit(ledger, at)
     # An estimate's own terms were posted when it was made, and perhaps others at that instant.
     if spent.held and units:
         begun = at = at - 1
     counter = _with_later_terms(ledger, counter, begun)
-    counter = replace(counter, rate=ledger.counter.rate) if edit else counter
+    counter = replace(counter, rate=ledger.counter.rate) if outlasted else counter
     are_latest, ledger.latest = begun >= ledger.latest, max(ledger.latest, at)
-    return Terms(counter, edit, are_latest)
+    return Terms(counter, amount, outlasted, are_latest)
 
 
-def _begun(ledger: Ledger, spent: Spent) -> tuple[int, Edit | None]:
-    """When its call began in this window, and any edit that has ended its terms since."""
+def _begun(ledger: Ledger, spent: Spent) -> tuple[int, list[Edit]]:
+    """When its call began in this window, and the edits since its terms."""
     if spent.first >= ledger.ends:
-        return spent.first, None
+        return spent.first, []
     begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else spent.first
-    return begun, _edit_after(ledger, begun, counter_of(spent.counter).rate.capacity)
+    return begun, _edits_after(ledger, begun, counter_of(spent.counter).rate.capacity)
 
 
 def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
@@ -66,62 +76,56 @@ def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
     return replace(counter, rate=rate, credits=tuple(credits.values()))
 
 
-def past_amount(ledger: Ledger, at: int, units: int, edit: Edit | None) -> tuple[int, int]:
-    """How many of a new charge's units credits may pay for, and how many somebody must.
-
-    A fixed window's earlier overage uses up nothing of a raised amount, so none is paid for twice.
-    """
-    left, overage = (edit.left, edit.overage) if edit else (ledger.left(at), ledger.overage)
-    if edit and at > edit.at and not ledger.is_fixed:  # some may have been freed since
-        left = max(left, edit.amount - (ledger.used(at) - edit.later))
-    past, unpaid = _beyond(units, left), _beyond(units, left + overage * ledger.is_fixed)
-    if edit and at >= edit.begins:
-        unpaid += min(edit.later, _beyond(units - unpaid, edit.spare))
-    return max(past, unpaid), unpaid
-
-
-def bill(ledger: Ledger, at: int, units: int, edit: Edit | None, paid: Paid) -> Room:
-    """Note how the charge that was just added is paid for."""
-    spare = ledger.left(at) + (ledger.overage + paid.overage) * ledger.is_fixed
-    _note_paid(ledger, edit, units, paid, room := Room(spare, ledger.begins))
-    return room
+def due(ledger: Ledger, at: int, units: int, outlasted: list[Edit]) -> Due:
+    """Of a new charge, before it is added."""
+    left, spare = ledger.left(at), ledger.spare(at)
+    if outlasted:
+        edit, later = outlasted[0], sum(each.later for each in outlasted)
+        more = edit.amount - ledger.counter.rate.capacity + later
+        may_have_freed = at > edit.at and not ledger.is_fixed
+        left = max(edit.left, left + more) if may_have_freed else edit.left
+        spare = max(edit.spare, spare + more) if may_have_freed else edit.spare
+    own = unpaid = beyond(units, spare)
+    for edit in outlasted:
+        unpaid += edit.pushed_out(at, units - unpaid)
+    return Due(max(beyond(units, left), unpaid), unpaid, unpaid - own)
 
 
-def follow(ledger: Ledger, at: int, units: int, paid: Paid, room: Room) -> None:
+def charge(ledger: Ledger, terms: Terms, at: int, units: int, owing: Due, drawn: int) -> Bill:
+    """Add a new charge to a billed quota. Credits have paid for `drawn` of its units."""
+    overage = max(owing.unpaid - drawn, 0)
+    ledger.add(terms.counter, at, units - drawn, overage)
+    payer = f"{terms.counter.id}:{terms.amount}"
+    bill = Bill(drawn, overage, owing.for_later, payer, ledger.spare(at), ledger.begins)
+    _note_bill(ledger, terms.outlasted, at, units, bill)
+    return bill
+
+
+def follow(ledger: Ledger, at: int, units: int, bill: Bill) -> None:
     """Add a charge that another quota of its family took, as it was paid for there."""
     last = ledger.edits[-1] if ledger.edits else None
-    if not (last and last.replaced and last.at >= ledger.latest):
-        _note_edit(ledger, at, replaced=True)
-    ledger.add(ledger.counter, at, units - paid.from_credits if ledger.counter.billed else units)
-    if at >= ledger.begins:
-        _note_paid(ledger, _edit_after(ledger, at), units, paid, room)
+    if not last or (at >= last.at and last.heir != bill.payer):
+        _note_edit(ledger, at, bill.payer)
+    if units:
+        prepaid = bill.from_credits if ledger.counter.billed else 0
+        ledger.add(ledger.counter, at, units - prepaid, bill.overage)
+        if at >= ledger.begins:
+            _note_bill(ledger, _edits_after(ledger, at), at, units, bill)
 
 
-def _beyond(units: int, room: int) -> int:
-    return max(units - max(room, 0), 0)
-
-
-def _note_edit(ledger: Ledger, at: int, replaced: bool) -> None:
+def _note_edit(ledger: Ledger, at: int, heir: str | None = None) -> None:
     is_running = at < ledger.ends or ledger.is_bucket  # which may have only holds
     if ledger.counter.billed and is_running and 0 < ledger.latest <= at:
-        edit = Edit(at, ledger.counter.rate.capacity, ledger.left(at), ledger.overage, replaced)
+        edit = Edit(at, ledger.counter.rate.capacity, ledger.left(at), ledger.spare(at), heir)
         ledger.edits = [*ledger.edits, edit][-_EDITS_KEPT:]
 
 
-def _edit_after(ledger: Ledger, at: int, amount: int | None = None) -> Edit | None:
-    """The first, of those that ended the `amount` if one is given."""
-    return next((e for e in ledger.edits if at < e.at and amount in (None, e.amount)), None)
+def _edits_after(ledger: Ledger, at: int, amount: int | None = None) -> list[Edit]:
+    """From the first that ended the `amount`, if one is given."""
+    return list(dropwhile(lambda e: at >= e.at or amount not in (None, e.amount), ledger.edits))
 
 
-def _note_paid(ledger: Ledger, outlasted: Edit | None, units: int, paid: Paid, room: Room) -> None:
-    if ledger.is_fixed:
-        ledger.overage += paid.overage
-    place = ledger.edits.index(outlasted) if outlasted else len(ledger.edits)
-    for edit in ledger.edits[:place]:
-        edit.note_later(units, paid, room)
-    if outlasted:
-        past = _beyond(units, outlasted.left)
-        from_credits = min(paid.from_credits, past)
-        own = Paid(from_credits, min(paid.overage, past - from_credits))
-        for edit in ledger.edits[place:]:
-            edit.note_earlier(units, paid, own)
+def _note_bill(ledger: Ledger, outlasted: list[Edit], at: int, units: int, bill: Bill) -> None:
+    if earlier := [edit for edit in ledger.edits if edit not in outlasted]:
+        earlier[-1].note_later(units, bill)
+    note_earlier(outlasted, at, units, bill)

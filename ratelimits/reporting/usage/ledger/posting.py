@@ -16,7 +16,7 @@ from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.snapshot import Limit, Rows, Snapshot
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, billing
-from ratelimits.reporting.usage.ledger.edits import Paid, Room
+from ratelimits.reporting.usage.ledger.edits import Bill
 from ratelimits.reporting.usage.ledger.excess import Excesses
 from ratelimits.reporting.usage.ledger.past import PastWindows
 from ratelimits.reporting.usage.ledger.rows import (
@@ -132,7 +132,7 @@ class Books:
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
         self._touched: set[tuple[str, int]] = set()
         # Of the charges that replaced quotas have yet to get.
-        self._paid: dict[tuple[str, int, int], tuple[Paid, Room]] = {}
+        self._bills: dict[tuple[str, int, int], Bill] = {}
 
     def post(self, spent: Spent, units: int | None) -> None:
         """With no `units`, as in a batch of the first release, it is only marked to be read."""
@@ -146,12 +146,11 @@ class Books:
         is_last = all(n in family and _rank(family[n]) < _rank(counter) for n in spent.beside)
         if is_last and (units or spent.held):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
-            paid = self._paid.pop((counter.group, counter.family, spent.first), (Paid(), Room()))
+            bill = self._bills.pop((counter.group, counter.family, spent.first), Bill())
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
-                    if units:
-                        billing.follow(self.ledger(old), spent.first, units, *paid)
+                    billing.follow(self.ledger(old), spent.first, units or 0, bill)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first
@@ -161,15 +160,15 @@ class Books:
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
         earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
-        counter, edit, is_latest = billing.note_terms(ledger, spent, units)
-        if is_latest:
+        terms = billing.note_terms(ledger, spent, units)
+        counter = terms.counter
+        if terms.are_latest:
             row.counter = spent.counter
         if at < ledger.begins:
             if counter.billed:
                 past = self._past.add(self._subject, ledger, counter, at, units)
                 drawn = self._draw(counter, at, past)
-                self._excesses.add(self._subject, counter, at, drawn, past - drawn)
-                self._paid[counter.group, counter.family, at] = Paid(drawn, past - drawn), Room()
+                self._keep_bill(counter, at, Bill(drawn, past - drawn))
             return
         ledger.add(counter, at, 0)
         row.owed = 0 if is_new else row.owed
@@ -179,14 +178,16 @@ class Books:
             ledger.take_over(earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
-        past, unpaid = billing.past_amount(ledger, at, units, edit)
-        drawn = self._draw(counter, at, past)
-        ledger.add(counter, at, units - drawn)
+        due = billing.due(ledger, at, units, terms.outlasted)
+        drawn = self._draw(counter, at, due.past)
         if counter.billed:
-            paid = Paid(drawn, max(unpaid - drawn, 0))
-            room = billing.bill(ledger, at, units, edit, paid)
-            self._excesses.add(self._subject, counter, at, *paid)
-            self._paid[counter.group, counter.family, at] = paid, room
+            self._keep_bill(counter, at, billing.charge(ledger, terms, at, units, due, drawn))
+        else:
+            ledger.add(counter, at, units - drawn)
+
+    def _keep_bill(self, quota: Counter, at: int, bill: Bill) -> None:
+        self._excesses.add(self._subject, quota, at, bill.from_credits, bill.overage)
+        self._bills[quota.group, quota.family, at] = bill
 
     def _taken_over(
         self, heir: Ledger, family: Mapping[int, Counter], beside: Sequence[int]
