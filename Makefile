@@ -61,7 +61,7 @@ test-oldest test-newest: test-%: $(BIN)/uv
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .venv/$*/bin/python $(PYTEST) $(ARGS)
 
 soak: .venv/.group-test
-	SOAK=$(RUNS) $(BIN)/python -m pytest $(addprefix tests/promises/test_,machine.py traffic.py credits.py) $(ARGS)
+	SOAK=$(RUNS) $(BIN)/python -m pytest $(addprefix tests/promises/test_,machine.py traffic.py credits.py twins.py) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

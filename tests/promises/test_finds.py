@@ -637,3 +637,13 @@ def test_an_estimate_that_redis_lost_is_not_given_back_by_its_limits_heir(run):
     run.edit_algorithm(which=1, algorithm="token_bucket")
     run.settle(0, retried=False)
     assert run.machine.site.usage(run.machine.account)[Limit("tokens", "hour", "token_bucket")] == 4
+
+
+def test_a_shorter_heir_gives_back_nothing_that_had_drained_from_a_bucket(run):
+    run.begin((120, "day", "token_bucket"), (4, "hour", "sliding_log"))
+    run.reserve(120)
+    run.wait(7 * HOUR)
+    run.charge(1, retried=False)
+    run.change_plan(after=0)
+    run.settle(0, retried=False)
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "hour", "sliding_log")] == 1

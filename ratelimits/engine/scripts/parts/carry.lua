@@ -17,22 +17,22 @@ end
 
 -- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
--- to take, which `shortened` may lower. Only a window's charges may be taken as `early`.
+-- to take, which `shortened` may lower. Only a window's charges may be taken as `early`. Another
+-- bucket takes a bucket's as from `drains_from`, since they have drained until then already.
 local function history_of(entry)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
     charge.early, charge.from = charge.from, math.max(charge.from or 0, earliest or 0)
-    charge.to, charge.whole = charge.time, charge.units
+    charge.to, charge.whole, charge.drains_from = charge.time, charge.units, charge.left_at
   end
   return history, ends
 end
 
--- A record that holds these charges, oldest first. What was left in a bucket has drained until
--- `left_at` already, so another bucket goes on from there.
+-- A record that holds these charges, oldest first.
 local function replay(history, counter, now)
   local operations, record, latest = algorithm(counter.kind), BLANK, nil
   for _, charge in ipairs(history) do
-    charge.placed = math.min(operations.redate and charge.left_at or charge.time, now)
+    charge.placed = math.min(operations.redate and charge.drains_from or charge.time, now)
     record = operations.amend(record, counter, now, charge.units, charge.placed)
     latest = math.min(charge.time, now)
   end
@@ -69,7 +69,7 @@ end
 -- takes the earliest, or it would find two hours of a steady client's calls in one.
 local function shortened(history, counter)
   for _, charge in ipairs(history) do
-    charge.time, charge.left_at = counter.period < DAY and charge.early or charge.time, nil
+    charge.time, charge.drains_from = counter.period < DAY and charge.early or charge.time, nil
   end
   return newest(history, counter.capacity)
 end
