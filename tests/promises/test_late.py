@@ -15,7 +15,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.recovery import keeper, owed, restore
 from ratelimits.reporting.usage.tallies import tallies
-from tests.promises.ledger import DAY, HOUR
+from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY
 from tests.support.policy import make_account, make_plan
@@ -296,3 +296,13 @@ def test_an_estimate_that_a_restored_credit_cannot_find_is_freed(site):
     reservation.settle(0)
     customer.collect()
     assert limiter.charge(customer.account, 0).remaining == 500
+
+
+def test_a_bucket_that_was_rebuilt_empty_gives_back_an_estimate_that_was_on_its_way(run):
+    plan = [(10, "month", "fixed_window")], (4, "month", "token_bucket")
+    run.open_an_account(STARTS[2], [plan] * 2, "UTC", "day")
+    run.begin_a_slow_call(1)
+    run.freeze_redis(during="admit", size=3)
+    run.start_redis()
+    run.lose_redis_under_traffic(how="emptied", work="reserve")
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", *plan[1][1:])] == 4

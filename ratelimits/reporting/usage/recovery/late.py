@@ -123,7 +123,9 @@ class _Lead:
         was_given = end.placed >= point.restored_at and spent.first < point.begun_at
         again = spent.unused - refunded if was_given else 0
         if again:
-            self._amend(spent, -again)
+            # A bucket that stood empty before it was given the estimate would keep an older one.
+            is_redated = self._then.is_bucket and spent.told <= end.placed
+            self._amend(spent._replace(first=end.placed) if is_redated else spent, -again)
         later = refunded if spent.told > point.read_at else 0
         self.count(spent.counter, spent.first, again + later)
         point.in_doubt |= spent.told == point.read_at
