@@ -133,15 +133,15 @@ class Ledger:
 
     def pay(self, now, quota, units):
         """From the quota, then from the credit that expires first, and then as overage."""
-        past = max(units - self.room(quota, now)[0], 0)
+        billed = sum(charge.overage for charge in self._counted(quota, now))
+        included = self.least(quota, now) - billed  # overage uses up nothing of a raised amount
+        past = max(units - max(self._amount(quota, now) - included, 0), 0)
         from_credits = 0
         for credit in sorted(self.credits, key=lambda credit: credit.expires):
             part = min(credit.left, past - from_credits) if credit.expires > now else 0
             credit.left, from_credits = credit.left - part, from_credits + part
-        billed = sum(charge.overage for charge in self._counted(quota, now))
         charge = self.add(now, quota.meter, units - from_credits)
-        # Units that were billed before the amount was raised use up none of it.
-        charge.overage = min(past - from_credits, max(self.overage(quota, now) - billed, 0))
+        charge.overage = past - from_credits
         return from_credits, charge.overage
 
     def overage(self, quota, now):

@@ -56,7 +56,7 @@ class Promises(RuleBasedStateMachine):
         self.redis, self.site, self.ledger = redis, None, Ledger()
         self.override = self.next_plan = self.access_rule = self.frozen_at = None
         self.scoped = self.quotas_lost = self.restoring = self.terms_wait = False
-        self.slow_calls = []
+        self.slow_calls, self.credits_lag = [], False
         self.reservations, self.history, self.closed, self.credits = [], [], {}, []
 
     def teardown(self):
@@ -150,7 +150,7 @@ class Promises(RuleBasedStateMachine):
     def each_limit_shows_what_was_spent(self):
         edited = {x.meter for x, _ in self._in_force().items() ^ self.ledger.amounts.items()}
         for limit, used in self.site.usage(self.account).items():
-            if limit.meter not in edited:
+            if limit.meter not in edited and not (self.credits_lag and limit == self.images):
                 least, most = self.ledger.least(limit, self.now), self.ledger.most(limit, self.now)
                 assert used >= least, f"Promise 1: {limit} shows {used} of {least}"
                 assert used <= most, f"Promise 2: {limit} shows {used} of {most}"
@@ -253,10 +253,14 @@ class Promises(RuleBasedStateMachine):
 
     def _can_draw(self):
         """After a change of calendar, an unused window may follow either."""
-        return not self.ledger.is_unsure(self.images, self.now)
+        return not (self.ledger.is_unsure(self.images, self.now) or self.credits_lag)
 
     def _pay(self, images):
+        """Until the next run, Redis may draw on credits for what a raised quota includes."""
+        unfit = images - self._room("images")[0]
         from_credits, overage = self.ledger.pay(self.now, self.images, images)
+        if unfit > from_credits + overage and self.ledger.credits_left(self.now):
+            self.credits_lag = True
         self._use("images", images)
         self._use("images from_credits", from_credits)
         self._use("images overage", overage)
@@ -531,6 +535,7 @@ class Promises(RuleBasedStateMachine):
             self._limits()
         for _ in range(times):
             periodic.run()
+        self.credits_lag &= not self.site.redis_up
         statements = [self.account.statement(moment(self.began))]
         while statements[-1].ends_at.timestamp() <= self.now:
             statements.append(self.account.statement(statements[-1].ends_at))

@@ -21,7 +21,8 @@ from tests.promises.site import RECOVERY, Site, SlowCall
 from tests.promises.test_machine import SOAK
 from tests.support.policy import keyed_client, make_account, make_plan
 
-QUOTAS = ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
+WITH_OVERAGE = ["fixed_window", "sliding_window", "sliding_log"]
+QUOTAS = [*WITH_OVERAGE, "token_bucket"]
 
 
 def set_rate(account, rate):
@@ -116,7 +117,7 @@ def test_a_top_up_spent_behind_an_estimate_comes_back_but_not_a_call_under_way(s
     assert credits_spent(account) == 5 + 30 + 7 - 20
 
 
-@pytest.mark.parametrize("algorithm", QUOTAS)
+@pytest.mark.parametrize("algorithm", WITH_OVERAGE)
 def test_a_prepaid_estimate_comes_back_though_overage_has_followed_it(site, algorithm):
     account = make_account(make_plan({"rate": "0/day", "algorithm": algorithm, "overage": 10}))
     account.credits.create(meter="cost", units=8)
@@ -234,7 +235,7 @@ def test_a_call_that_is_refunded_leaves_no_surplus_for_others_to_lose(site):
     assert 1 + under_traffic(site, account) == credits_spent(account)
 
 
-@pytest.mark.parametrize("algorithm", QUOTAS)
+@pytest.mark.parametrize("algorithm", WITH_OVERAGE)
 def test_an_estimate_whose_place_in_the_quota_was_taken_is_paid_by_a_top_up(site, algorithm):
     account = make_account(make_plan({"rate": "20/day", "algorithm": algorithm, "overage": 50}))
     reservation = limiter.reserve(account, 20)
@@ -255,7 +256,7 @@ def test_an_estimate_whose_place_in_the_quota_was_taken_is_paid_by_a_top_up(site
             "algorithm": st.sampled_from(QUOTAS),
             "overage": st.sampled_from([0, 10, None]),
         }
-    ),
+    ).map(lambda limit: limit if limit["algorithm"] in WITH_OVERAGE else limit | {"overage": 0}),
     steps=st.lists(
         st.tuples(
             st.sampled_from(["reserve", "settle", "charge", "slow call", "grant", "edit", "run"]),

@@ -1,22 +1,19 @@
 """A quota includes its amount in every period, however much overage is served beside it."""
 
+import re
+
 import pytest
+from django.core.exceptions import ValidationError
 
 from ratelimits import limiter
+from ratelimits.models import Controls
 from ratelimits.reporting import periodic
-from tests.promises.ledger import HOUR
+from tests.promises.ledger import DAY, HOUR
 from tests.support.policy import make_account, make_plan
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "included"),
-    [
-        ("sliding_window", 3 * 4),
-        ("sliding_log", 3 * 4),
-        ("token_bucket", 4 + 11),  # a full bucket, and what drains in the 69 hours between calls
-    ],
-)
-def test_a_client_at_twice_its_quota_is_billed_for_the_rest_alone(site, algorithm, included):
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+def test_a_client_at_twice_its_quota_is_billed_for_the_rest_alone(site, algorithm):
     account = make_account(make_plan({"rate": "4/day", "algorithm": algorithm, "overage": None}))
     for call in range(3 * 8):
         assert limiter.admit(account)
@@ -24,4 +21,110 @@ def test_a_client_at_twice_its_quota_is_billed_for_the_rest_alone(site, algorith
         if call % 6 == 5:
             periodic.run()
     line = account.statement().lines["cost"]
-    assert (line.used, line.included) == (24, included)
+    assert (line.used, line.included) == (3 * 8, 3 * 4)
+
+
+def paid(site, account):
+    """From credits, and as overage."""
+    site.run_for(periodic.INTERVAL)
+    line = account.statement().lines["cost"]
+    return line.from_credits, line.overage
+
+
+def upgraded(site, cap=None):
+    """With 10 included and 15 of overage, and now on a plan of 20."""
+    old = make_plan({"rate": "10/month", "overage": None})
+    account = make_account(old, contact_email="it@acme.example")
+    assert limiter.admit(account, cost=25)
+    site.run_for(periodic.INTERVAL)
+    account.change_plan(make_plan({"rate": "20/month", "overage": cap}, slug="larger"))
+    site.wait(1)
+    return account
+
+
+def test_credits_pay_for_nothing_that_a_larger_plan_includes(site):
+    account = upgraded(site)
+    account.credits.create(meter="cost", units=8)
+    assert limiter.admit(account, cost=12)
+    assert paid(site, account) == (2, 15)
+    assert [(use.used, use.credits) for use in account.usage()] == [(35, 6)]
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+def test_nor_for_what_a_sliding_quota_includes_again(site, algorithm):
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm, "overage": None}))
+    for _ in range(2):
+        assert limiter.admit(account, cost=10)
+        site.wait(13 * HOUR)
+    account.credits.create(meter="cost", units=8)
+    assert limiter.admit(account, cost=10)
+    assert paid(site, account) == (0, 10)
+    assert account.usage()[0].credits == 8
+
+
+@pytest.mark.parametrize(("cap", "told"), [(None, []), (0, ["100%"])])
+def test_a_larger_plan_is_spent_only_if_it_includes_or_serves_no_more(site, mailoutbox, cap, told):
+    Controls(email_customers=True).save()
+    account = upgraded(site, cap)
+    mailoutbox.clear()
+    limiter.charge(account, 1)
+    site.run_for(2 * periodic.INTERVAL)
+    assert [re.findall(r"\d+%|$", mail.subject)[0] for mail in mailoutbox] == told
+
+
+def test_a_bucket_is_spent_though_it_has_refilled_a_little_by_the_next_run(site, mailoutbox):
+    Controls(email_customers=True).save()
+    plan = make_plan({"rate": "1000000/month", "algorithm": "token_bucket"})
+    assert limiter.admit(make_account(plan, contact_email="it@acme.example"), cost=1_000_000)
+    site.run_for(2 * periodic.INTERVAL)
+    assert ["100%" in mail.subject for mail in mailoutbox] == [True]
+
+
+def test_a_days_overage_is_not_billed_again_by_the_month_beside_it(site):
+    account = make_account(make_plan({"rate": "10/day", "overage": None}, "1000/month"))
+    for _ in range(3):
+        site.wait(DAY)
+        assert limiter.admit(account, cost=20)
+    site.wait(1)
+    account.change_plan(make_plan({"rate": "50/month", "overage": None}, slug="monthly"))
+    site.wait(1)
+    assert limiter.admit(account, cost=21)
+    assert paid(site, account) == (0, 3 * 10 + 1)
+
+
+@pytest.mark.parametrize("credits", [0, 1])
+@pytest.mark.parametrize(
+    ("algorithm", "is_billed"),
+    [
+        ("fixed_window", True),
+        ("sliding_window", True),
+        ("sliding_log", True),
+        ("token_bucket", False),
+    ],
+)
+def test_a_charge_past_a_quota_is_overage_or_a_buckets_debt(site, algorithm, is_billed, credits):
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm}))
+    if credits:
+        account.credits.create(meter="cost", units=credits)
+    limiter.charge(account, 30)
+    assert paid(site, account) == (credits, (20 - credits) * is_billed)
+
+
+@pytest.mark.parametrize("bucket", [{"algorithm": "token_bucket"}, {"burst": 20}])
+def test_a_bucket_cannot_have_overage(db, bucket):
+    with pytest.raises(ValidationError, match="no period to count overage in"):
+        make_plan({"rate": "3000/month", "overage": 100, **bucket})
+
+
+@pytest.mark.parametrize("beside", [[], ["100000/day"]])
+def test_credits_pay_once_for_each_burst_past_a_small_bucket(site, beside):
+    account = make_account(make_plan({"rate": "7200/month", "burst": 20}, *beside))
+    account.credits.create(meter="cost", units=1000)
+    site.wait(3 * HOUR)  # to midnight, so that all of this is in one sixtieth of the month
+    for _ in range(3):
+        for _ in range(3):
+            assert limiter.admit(account, cost=20)
+            site.wait(1)
+        site.wait(3 * HOUR)
+    assert paid(site, account) == (3 * 40, 0)
+    assert account.usage()[0].credits == 1000 - 3 * 40

@@ -17,9 +17,7 @@ STEPS = ["call", "slow call", "slow call", "refunded call", "reserve", "end", "m
 quotas = st.fixed_dictionaries(
     {
         "rate": st.sampled_from([f"{n}/{p}" for n in (5, 10, 20, 40) for p in ("day", "month")]),
-        "algorithm": st.sampled_from(
-            ["fixed_window", "sliding_window", "sliding_log", "token_bucket"]
-        ),
+        "algorithm": st.sampled_from(["fixed_window", "sliding_window", "sliding_log"]),
         "overage": st.none(),
     }
 )

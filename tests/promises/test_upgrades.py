@@ -8,10 +8,13 @@ from tests.promises.ledger import HOUR
 from tests.promises.site import RECOVERY, SlowCall
 from tests.support.policy import make_account, make_plan
 
+WINDOWS = [("day", "fixed_window"), ("month", "fixed_window"), ("month", "sliding_window")]
+
 
 def upgrade(site, period, algorithm, pays_by, before, begin, after, new="900/month"):
     """From 10 in the period. Returns the account, and what `begin` did."""
-    old = {"rate": f"10/{period}", "algorithm": algorithm, "overage": 100}
+    old = {"rate": f"10/{period}", "algorithm": algorithm}
+    old["overage"] = 0 if algorithm == "token_bucket" else 100
     account = make_account(make_plan(old))
     if pays_by == "from_credits":
         account.credits.create(meter="cost", units=100)
@@ -32,14 +35,11 @@ def billed(site, account):
     return {name: n for name in ("from_credits", "overage") if (n := getattr(line, name))}
 
 
-@pytest.mark.parametrize("pays_by", ["from_credits", "overage"])
 @pytest.mark.parametrize(
-    ("period", "algorithm"),
+    ("period", "algorithm", "pays_by"),
     [
-        ("day", "fixed_window"),
-        ("month", "fixed_window"),
-        ("month", "sliding_window"),
-        ("month", "token_bucket"),
+        *((*quota, pays_by) for quota in WINDOWS for pays_by in ("from_credits", "overage")),
+        ("month", "token_bucket", "from_credits"),
     ],
 )
 @pytest.mark.parametrize(("before", "due"), [(3, 0), (6, 2), (12, 8)])
@@ -84,9 +84,9 @@ def test_so_it_does_where_it_was_the_only_use(site, algorithm, new, after, due):
     def begin(account):
         return SlowCall(account, 8)
 
-    account, call = upgrade(site, "day", algorithm, "overage", 0, begin, after, new)
+    account, call = upgrade(site, "day", algorithm, "from_credits", 0, begin, after, new)
     call.end()
-    assert billed(site, account) == ({"overage": due} if due else {})
+    assert billed(site, account) == ({"from_credits": due} if due else {})
 
 
 def test_the_rest_of_a_reservation_has_the_room_that_has_freed_since(site):
@@ -100,7 +100,7 @@ def test_the_rest_of_a_reservation_has_the_room_that_has_freed_since(site):
     assert billed(site, account) == {}
 
 
-@pytest.mark.parametrize("algorithm", ["sliding_window", "token_bucket"])
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
 def test_what_a_short_window_withheld_is_not_billed_under_the_next_algorithm(site, algorithm):
     plan = make_plan({"rate": "240/day", "algorithm": "fixed_window", "overage": 100})
     account = make_account(plan)
@@ -118,7 +118,7 @@ def test_what_a_short_window_withheld_is_not_billed_under_the_next_algorithm(sit
     assert billed(site, account) == {}
 
 
-@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "sliding_log"])
 def test_overage_uses_up_nothing_of_a_larger_plan(site, algorithm):
     account, _ = upgrade(site, "month", algorithm, "overage", 15, str, after=10, new="20/month")
     assert billed(site, account) == {"overage": 5}

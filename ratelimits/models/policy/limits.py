@@ -10,7 +10,7 @@ from django.db import models, router
 from django.utils.translation import gettext_lazy as _
 
 from ratelimits.engine.counters import COST, REQUESTS
-from ratelimits.engine.rates import DAY, MAX_AMOUNT, Algorithm, InvalidRate, Rate
+from ratelimits.engine.rates import BUCKETS, DAY, MAX_AMOUNT, InvalidRate, Rate
 from ratelimits.models.base import Checked
 from ratelimits.models.policy.endpoints import Endpoint, validate_meter
 from ratelimits.models.policy.plans import Plan
@@ -280,10 +280,12 @@ class Limit(Checked):
                 "To bill this endpoint apart, charge it to a meter of its own."
             )
             raise ValidationError({"overage": message})
-        if self.overage != 0 and rate.algorithm is Algorithm.LEAKY_BUCKET:
-            raise ValidationError(
-                {"overage": _("A leaky bucket paces calls, so it has no overage.")}
+        if self.overage != 0 and rate.algorithm in BUCKETS:
+            message = _(
+                "A bucket has no period to count overage in. Choose a window or a log, with no "
+                "burst, and pace calls with a second limit."
             )
+            raise ValidationError({"overage": message})
         if self.max_delay != self.max_delay:
             raise ValidationError({"max_delay": _("Enter a number.")})
 

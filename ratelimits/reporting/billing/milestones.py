@@ -19,6 +19,7 @@ from ratelimits.subjects import Kind, Subject
 
 NEARLY = 80  # percent of a quota
 LOW = 20  # percent of the latest credit
+_LATELY = timedelta(minutes=5)
 
 
 class Event(StrEnum):
@@ -50,7 +51,7 @@ def _of_quotas(now: datetime) -> Iterator[Reached]:
     for row in rows:
         ledger = Ledger.of(row)
         quota, amount = ledger.counter, row.amount - ledger.withheld_of(row.amount)
-        used = row.used if ledger.is_fixed else ledger.used(now.timestamp() * 1000)
+        used = _used(row, ledger, amount, now)
         since = overage_at.get((row.subject, quota.meter), -QUARTER_HOUR) + QUARTER_HOUR
         passed = {
             Event.NEARLY_SPENT: amount and used * 100 >= amount * NEARLY,
@@ -71,6 +72,14 @@ def _of_quotas(now: datetime) -> Iterator[Reached]:
             news = digest(event.value, row.digest, ledger.begins, row.amount)
             overtaken = event is Event.NEARLY_SPENT and used >= amount
             yield Reached(int(Subject(row.subject).id), event, news, until, figures, overtaken)
+
+
+def _used(row: Quota, ledger: Ledger, amount: int, now: datetime) -> int:
+    """Without earlier overage, while the plan has more to include and the cap lets calls in."""
+    at = max(ledger.latest, (now - _LATELY).timestamp() * 1000)  # a bucket soon refills a little
+    used, cap = row.used if ledger.is_fixed else ledger.used(at), ledger.counter.overage
+    included = used - ledger.overage(at)
+    return included if included < amount and (cap is None or used < amount + cap) else used
 
 
 def _filling(now: datetime) -> list[Quota]:

@@ -136,7 +136,7 @@ def test_a_repeated_charge_is_billed_once(account_on):
     [
         ({"rate": "5/minute", "overage": 5}, "needs a quota"),
         ({"rate": "5/day", "overage": None, "per": "ip"}, "needs a quota"),
-        ({"rate": "5/day", "overage": 5, "algorithm": "leaky_bucket"}, "paces calls"),
+        ({"rate": "5/day", "overage": 5, "algorithm": "leaky_bucket"}, "no period to count"),
         ({"rate": "5/day", "overage": -1}, "overage"),
         ({"rate": "5/day", "overage": 10**13}, "overage"),
         ({"rate": "5/day", "label": "large"}, "needs a meter"),

@@ -170,12 +170,13 @@ def test_a_task_is_charged_on_the_plan_and_credits_of_the_time_when_it_runs(acco
 
 
 def test_a_bucket_that_is_cut_to_nothing_is_billed_and_reset(account_on, clock):
-    acme = account_on(tokens("10/day", overage=None, algorithm="token_bucket"))
+    acme = account_on(tokens("10/day", algorithm="token_bucket"))
+    acme.credits.create(meter="tokens", units=7)
     Override.objects.create(account=acme, percent=0, ends_at=None, reason="Unpaid")
     spend(acme, 7)
     clock.advance(1)
     acme.reset()
-    assert paid(acme.statement()) == (7, 0, 0, 7)
+    assert paid(acme.statement()) == (7, 0, 7, 0)
 
 
 def test_a_quota_of_long_ago_does_not_hide_the_use_that_a_new_plan_takes_over(account_on):

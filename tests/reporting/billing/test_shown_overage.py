@@ -21,7 +21,7 @@ def billed(account):
         tokens("2000/month"),
         tokens("2000/day", overage=None),
         tokens("2000/day", algorithm="sliding_window"),
-        tokens("2000/day", algorithm="token_bucket", overage=None),
+        tokens("2000/day", algorithm="token_bucket"),
     ],
 )
 def test_earlier_overage_stays_after_an_upgrade(account_on, clock, larger):

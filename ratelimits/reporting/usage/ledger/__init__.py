@@ -44,7 +44,7 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
-    # The same without the units that were billed as overage, while any of those count.
+    # The same without the units that were paid for apart from the plan, while any of those count.
     included: "Ledger | None" = None
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
@@ -158,7 +158,7 @@ class Ledger:
         return capacity - self.withheld_of(capacity) - self.used(now)
 
     def overage(self, now: float) -> int:
-        """How much of its use was billed as that."""
+        """How much of its use was paid for apart from the plan."""
         return max(self.used(now) - self.included.used(now), 0) if self.included else 0
 
     def spare(self, now: float) -> int:
@@ -176,17 +176,18 @@ class Ledger:
             taken = min(used + self.withheld_of(amount), amount)
             self.ended.append(Window(self.begins, at, amount, taken))
 
-    def add(self, counter: Counter, at: int, units: int, overage: int = 0) -> None:
-        """`counter` is the limit as it stood then. Of the units, `overage` were billed."""
-        if at < self.begins:
-            return
-        if overage and not self.included:
-            self.included = deepcopy(replace(self, edits=[]))
-        if self.included:
-            self.included._add(counter, at, units - overage)
+    def add(self, counter: Counter, at: int, units: int) -> None:
+        """`counter` is the limit as it stood then."""
         self._add(counter, at, units)
-        if self.included and self.included.entries == self.entries:
-            self.included = None
+        if self.included:
+            self.included._add(counter, at, units)
+            self.included = None if self.included.entries == self.entries else self.included
+
+    def exclude(self, at: int, units: int) -> None:
+        """These of the units that were just added have been paid for apart from the plan."""
+        if units and at >= self.begins:
+            self.included = self.included or deepcopy(replace(self, edits=[]))
+            self.included._add(self.counter, at, -units)
 
     def _add(self, counter: Counter, at: int, units: int) -> None:
         if at < self.begins:
@@ -278,6 +279,9 @@ class Ledger:
 
     def _add_to_slice(self, at: int, units: int) -> None:
         width = 1 if self.exact else self._period // slices.IN_A_PERIOD
+        if self.is_bucket and units > 0 and self._bucket.is_empty(self.entries, at):
+            # Dated with earlier units, these would seem to have drained while it stood empty.
+            self.entries = slices.split_at(self.entries, at, width, self.counter.calendar)
         every = slices.with_charge(self.entries, at, units, width, self.counter.calendar)
         latest = max(every[-1][0], at)
         old = [entry for entry in every if entry[0] + self._period <= latest]

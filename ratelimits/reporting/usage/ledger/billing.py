@@ -27,8 +27,7 @@ class Terms(NamedTuple):
 class Due(NamedTuple):
     """Of one charge's units."""
 
-    past: int  # the quota, so that credits may pay for them
-    unpaid: int  # of those, the ones that are overage if no credit does
+    past: int  # what the quota includes: credits pay for them, or else they are overage
     for_later: int  # as in Bill
 
 
@@ -78,25 +77,27 @@ def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
 
 def due(ledger: Ledger, at: int, units: int, outlasted: list[Edit]) -> Due:
     """Of a new charge, before it is added."""
-    left, spare = ledger.left(at), ledger.spare(at)
+    spare = ledger.spare(at)
     if outlasted:
         edit, later = outlasted[0], sum(each.later for each in outlasted)
-        more = edit.amount - ledger.counter.rate.capacity + later
+        on_its_terms = spare + edit.amount - ledger.counter.rate.capacity + later
         may_have_freed = at > edit.at and not ledger.is_fixed
-        left = max(edit.left, left + more) if may_have_freed else edit.left
-        spare = max(edit.spare, spare + more) if may_have_freed else edit.spare
-    own = unpaid = beyond(units, spare)
+        spare = max(edit.spare, on_its_terms) if may_have_freed else edit.spare
+    own = past = beyond(units, spare)
     for edit in outlasted:
-        unpaid += edit.pushed_out(at, units - unpaid)
-    return Due(max(beyond(units, left), unpaid), unpaid, unpaid - own)
+        past += edit.pushed_out(at, units - past)
+    return Due(past, past - own)
 
 
 def charge(ledger: Ledger, terms: Terms, at: int, units: int, owing: Due, drawn: int) -> Bill:
     """Add a new charge to a billed quota. Credits have paid for `drawn` of its units."""
-    overage = max(owing.unpaid - drawn, 0)
-    ledger.add(terms.counter, at, units - drawn, overage)
+    is_debt = ledger.is_bucket and terms.counter.overage == 0  # which time pays off
+    overage = 0 if is_debt else owing.past - drawn
+    ledger.add(terms.counter, at, units - drawn)
+    ledger.exclude(at, overage)
     payer = f"{terms.counter.id}:{terms.amount}"
-    bill = Bill(drawn, overage, owing.for_later, payer, ledger.spare(at), ledger.begins)
+    for_later = min(owing.for_later, drawn + overage)
+    bill = Bill(drawn, overage, for_later, payer, ledger.spare(at), ledger.begins)
     _note_bill(ledger, terms.outlasted, at, units, bill)
     return bill
 
@@ -108,7 +109,8 @@ def follow(ledger: Ledger, at: int, units: int, bill: Bill) -> None:
         _note_edit(ledger, at, bill.payer)
     if units:
         prepaid = bill.from_credits if ledger.counter.billed else 0
-        ledger.add(ledger.counter, at, units - prepaid, bill.overage)
+        ledger.add(ledger.counter, at, units - prepaid)
+        ledger.exclude(at, bill.units - prepaid)
         if at >= ledger.begins:
             _note_bill(ledger, _edits_after(ledger, at), at, units, bill)
 
@@ -116,7 +118,7 @@ def follow(ledger: Ledger, at: int, units: int, bill: Bill) -> None:
 def _note_edit(ledger: Ledger, at: int, heir: str | None = None) -> None:
     is_running = at < ledger.ends or ledger.is_bucket  # which may have only holds
     if ledger.counter.billed and is_running and 0 < ledger.latest <= at:
-        edit = Edit(at, ledger.counter.rate.capacity, ledger.left(at), ledger.spare(at), heir)
+        edit = Edit(at, ledger.counter.rate.capacity, ledger.spare(at), heir)
         ledger.edits = [*ledger.edits, edit][-_EDITS_KEPT:]
 
 

@@ -26,6 +26,10 @@ class Bucket(NamedTuple):
     def as_one(self, entries: Iterable[Sequence[float]], at: int) -> list[list[int]]:
         return self.at_level(self.level(entries, at), at)
 
+    def is_empty(self, entries: Iterable[Sequence[float]], at: int) -> bool:
+        """It may have been charged since."""
+        return not self.level((entry for entry in entries if entry[0] <= at), at)
+
     def last_empty(self, entries: Sequence[Sequence[int]]) -> int:
         return max(at for n, (at, _) in enumerate(entries) if not self.level(entries[:n], at))
 

@@ -29,7 +29,6 @@ class Edit:
     at: int  # the Unix millisecond of the first charge on other terms
     # As the ledger had them until then.
     amount: int
-    left: int
     spare: int
     # From then until the next edit.
     heir: str | None  # the Bill.payer, if that was not this quota
@@ -52,7 +51,6 @@ def note_earlier(outlasted: list[Edit], at: int, units: int, bill: Bill) -> None
     """Of a charge whose call began before these edits."""
     billed = bill.units - bill.for_later
     for edit in outlasted:
-        edit.left -= units - min(billed, bill.from_credits)
         edit.spare -= units - billed
         pushed_out = min(edit.pushed_out(at, units - billed), bill.units - billed)
         edit.later, billed = edit.later - pushed_out, billed + pushed_out

@@ -147,6 +147,9 @@ class Books:
         if is_last and (units or spent.held):
             # Once, when all of the family has opened. Going back to a replaced one is then exact.
             bill = self._bills.pop((counter.group, counter.family, spent.first), Bill())
+            for beside in (c for c in (counter, *map(family.get, spent.beside)) if c):
+                if beside.is_quota and not beside.billed and bill.units:
+                    self.ledger(beside).exclude(spent.first, bill.units)
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
@@ -198,7 +201,7 @@ class Books:
             other
             for other in map(self._seen, family.values())
             if other.counter.id not in beside
-            or (other.counter.rate.period < period and other.latest >= heir.latest)
+            or (other.counter.rate.period < period and other.latest > heir.latest)
         ]
 
     def _draw(self, quota: Counter, at: int, wanted: int) -> int:

@@ -17,11 +17,32 @@ def with_charge(
     entries: Sequence[list[int]], at: int, units: int, width: int, calendar: Calendar
 ) -> list[list[int]]:
     """For a sliding quota or a bucket, whose slices are `width` milliseconds."""
-    for place, (first, had) in enumerate(entries):
-        if first // width == at // width and _day(first, calendar) == _day(at, calendar):
-            joined = [min(first, at) if had else at, max(had + units, 0)]
-            return [*entries[:place], joined, *entries[place + 1 :]]
-    return sorted([*entries, [at, max(units, 0)]])
+    if not (places := _in_slice(entries, at, width, calendar)):
+        return sorted([*entries, [at, max(units, 0)]])
+    place = max((place for place in places if entries[place][0] <= at), default=places[0])
+    first, had = entries[place]
+    joined = [min(first, at) if had else at, max(had + units, 0)]
+    return [*entries[:place], joined, *entries[place + 1 :]]
+
+
+def split_at(
+    entries: Sequence[list[int]], at: int, width: int, calendar: Calendar
+) -> list[list[int]]:
+    """With an entry that begins at this time, and just one before it in its slice."""
+    places = [place for place in _in_slice(entries, at, width, calendar) if entries[place][0] < at]
+    if not (units := sum(entries[place][1] for place in places)):
+        return list(entries)
+    split = [[entries[places[0]][0], units], [at, 0]]
+    return [*entries[: places[0]], *split, *entries[places[-1] + 1 :]]
+
+
+def _in_slice(entries: Sequence[list[int]], at: int, width: int, calendar: Calendar) -> list[int]:
+    """The places of those in the slice of this time."""
+    return [
+        place
+        for place, (first, _) in enumerate(entries)
+        if first // width == at // width and _day(first, calendar) == _day(at, calendar)
+    ]
 
 
 def by_day(entries: Iterable[list[int]], calendar: Calendar) -> list[list[int]]:
