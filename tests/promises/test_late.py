@@ -306,3 +306,14 @@ def test_a_bucket_that_was_rebuilt_empty_gives_back_an_estimate_that_was_on_its_
     run.start_redis()
     run.lose_redis_under_traffic(how="emptied", work="reserve")
     assert run.machine.site.usage(run.machine.account)[Limit("tokens", *plan[1][1:])] == 4
+
+
+def test_a_new_period_that_took_over_during_a_restore_gets_the_rest(run):
+    run.begin((25, "day", "leaky_bucket"))
+    run.lose_redis_under_traffic(how="emptied", work="reserve")
+    run.charge(4, retried=False)
+    run.edit_period(which=1, period="month")
+    run.lose_redis_under_traffic(how="rolled back", work="call")
+    assert (
+        run.machine.site.usage(run.machine.account)[Limit("tokens", "month", "leaky_bucket")] == 5
+    )

@@ -57,14 +57,15 @@ def carry_across_plans() -> None:
         waiting.filter(pk__in=[pk for pk, *_ in ended]).update(carried=True)
 
 
-def carry_across_algorithms() -> None:
-    """A quota is restored under the algorithm of its last charge. If that was a bucket, the present
-    one would take over only what has not drained."""
+def carry_restored() -> None:
+    """A quota is restored on the terms of its last charge. If it has been edited since, its heir
+    may have taken over before the restore, or would take only what a bucket has not drained."""
     using, now = router.db_for_write(Quota), moment(clock.now())
     restored, limits = checkpoints.current(using), policy().current().limit_by_id
     for dumped in restored.values_list("counter", flat=True).distinct():
         was = counter_of(dumped)
-        if (limit := limits.get(was.limit_id)) and limit.rate.algorithm is not was.rate.algorithm:
+        rate = limits[was.limit_id].rate if was.limit_id in limits else was.rate
+        if (rate.algorithm, rate.period) != (was.rate.algorithm, was.rate.period):
             rows = Quota.objects.filter(digest__in=restored.filter(counter=dumped).values("digest"))
             _carry_subjects(dict.fromkeys(rows.values_list("subject", flat=True), now))
 

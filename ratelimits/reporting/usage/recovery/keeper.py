@@ -103,7 +103,7 @@ class Keeper:
             if now < self._collect_until and not schemas.was_dropped():
                 if collection.collect_if_due(_TICK) and not self._was_down:
                     carrying.carry_across_plans()  # Redis missed any change made in an outage
-                    carrying.carry_across_algorithms()
+                    carrying.carry_restored()
                 self.follow_restores()
             elif saved and collection.collect_if_due(COLLECT_AFTER):
                 self.follow_restores()
