@@ -128,3 +128,18 @@ def test_credits_pay_once_for_each_burst_past_a_small_bucket(site, beside):
         site.wait(3 * HOUR)
     assert paid(site, account) == (3 * 40, 0)
     assert account.usage()[0].credits == 1000 - 3 * 40
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "hours", "meanwhile"),
+    [("token_bucket", 12, 5), ("sliding_window", 25, 10), ("sliding_log", 25, 10)],
+)
+def test_a_long_job_pays_nothing_for_room_that_it_had_freed(site, algorithm, hours, meanwhile):
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=100)
+    ticket = limiter.reserve(account, 10).ticket
+    site.wait(hours * HOUR)
+    assert limiter.admit(account, cost=meanwhile).from_credits == 0
+    site.run_for(periodic.INTERVAL)
+    limiter.settle(ticket, 10)
+    assert paid(site, account) == (0, 0)

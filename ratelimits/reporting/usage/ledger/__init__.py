@@ -6,7 +6,6 @@ has lost something, and raising it is right however often it is done.
 
 import json
 import math
-from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Self, cast
@@ -18,7 +17,7 @@ from ratelimits.models import Quota
 from ratelimits.reporting.usage.ledger import slices
 from ratelimits.reporting.usage.ledger.buckets import Bucket
 from ratelimits.reporting.usage.ledger.edits import Edit
-from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
+from ratelimits.reporting.usage.ledger.rows import counter_of
 
 _NEVER = 2**37  # a Unix time that every database can hold
 
@@ -90,13 +89,8 @@ class Ledger:
         included = self.included and [self.included.ends, *self.included._fields()]
         edits = [*map(astuple, self.edits)]
         seldom = [included, self.undated, self.set_aside, edits, self.interrupted]
-        return [
-            self.begins,
-            self.entries,
-            self.share,
-            self.latest,
-            *(seldom if any(seldom) else ()),
-        ]
+        always = [self.begins, self.entries, self.share, self.latest]
+        return always + seldom if any(seldom) else always
 
     @property
     def is_fixed(self) -> bool:
@@ -116,16 +110,16 @@ class Ledger:
             return at < self.ends
         was_over = self.entries and at + other.rate.period * 1000 <= self.entries[0][0]
         # It may hold reservations, though its ledger has drained.
-        return at < max(self.ends, self.latest + self._period) and not was_over
+        return at < max(self.ends, self.latest + self.period) and not was_over
 
     def counting(self, now: float) -> list[list[int]]:
         """The entries that count at this time. A bucket has one, less what has drained."""
         if self.is_bucket:
-            level = math.ceil(self._bucket.level(self.entries, now))
+            level = math.ceil(self.bucket.level(self.entries, now))
             return [[int(now), level]] if level else []
         if self.is_fixed:
             return self.entries if now < self.ends else []
-        return [entry for entry in self.entries if entry[0] + self._period > now]
+        return [entry for entry in self.entries if entry[0] + self.period > now]
 
     def used(self, now: float) -> int:
         return sum(units for _, units in self.counting(now))
@@ -133,7 +127,7 @@ class Ledger:
     @property
     def in_redis(self) -> Counter:
         """A log that has been replaced is kept as a window, from which an heir can read times."""
-        rate, is_replaced = self.counter.rate, 0 < self.latest < self.ends - self._period
+        rate, is_replaced = self.counter.rate, 0 < self.latest < self.ends - self.period
         if rate.algorithm is Algorithm.SLIDING_LOG and is_replaced:
             return replace(self.counter, rate=replace(rate, algorithm=Algorithm.SLIDING_WINDOW))
         return self.counter
@@ -144,8 +138,8 @@ class Ledger:
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
             return Restore(
-                [(last, self._bucket.level(self.entries, last))],
-                emptied=self._bucket.last_empty(self.entries),
+                [(last, self.bucket.level(self.entries, last))],
+                emptied=self.bucket.last_empty(self.entries),
             )
         return Restore(self.entries)
 
@@ -161,9 +155,14 @@ class Ledger:
         """How much of its use was paid for apart from the plan."""
         return max(self.used(now) - self.included.used(now), 0) if self.included else 0
 
-    def spare(self, now: float) -> int:
-        """What it would still not bill. Overage was paid for, and so uses up none of the amount."""
-        return self.left(now) + self.overage(now)
+    def spare(self, at: int) -> int:
+        """How much of a charge at this time it would include, beside any later ones that it has."""
+        capacity = self.counter.rate.capacity
+        if self.is_bucket:
+            return self.bucket.room((self.included or self).entries, at, capacity)
+        if self.slides and at + 2 * self.period <= self.ends:  # none of its neighbours is left
+            return capacity
+        return self.left(at) + self.overage(at)
 
     def cut_short(self, at: int) -> None:
         """For a reset: the window that is running at this time joins `ended`."""
@@ -197,16 +196,16 @@ class Ledger:
         elif self._overtook(counter, at):  # this charge had opened one on its own calendar
             self.ends, self.entries = self.begins, self.entries if self.share else []
         was, rate = self.counter.rate, counter.rate
-        self.edits = [edit for edit in self.edits if edit.at + self._period > at]
-        self.undated = [entry for entry in self.undated if entry[0] + self._period > at]
-        self.set_aside = [entry for entry in self.set_aside if entry[0] + self._period > at]
+        self.edits = [edit for edit in self.edits if edit.at + self.period > at]
+        self.undated = [entry for entry in self.undated if entry[0] + self.period > at]
+        self.set_aside = [entry for entry in self.set_aside if entry[0] + self.period > at]
         earlier: list[list[int]] = []
         if rate.algorithm is not was.algorithm:
             earlier = self._change_algorithm(counter, at)
         elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
-            level = self._bucket.level(self.entries, at)
+            level = self.bucket.level(self.entries, at)
             self.counter = counter
-            self.entries = self._bucket.at_level(level, at)
+            self.entries = self.bucket.at_level(level, at)
         self.counter = counter
         if self.is_fixed:
             self._add_to_window(at, units)
@@ -236,34 +235,6 @@ class Ledger:
         is_alike = counter.rate.algorithm is self.counter.rate.algorithm
         return is_alike and at <= self.entries[0][0] and not any(n for _, n in self.entries)
 
-    def take_over(self, replaced: Iterable["Ledger"], at: int) -> None:
-        """Add what the fullest of them counted in this one's window."""
-        since = self.begins if self.is_fixed else max(at - self._period, self.begins)
-
-        def weight(old: Ledger) -> list[int]:
-            return [sum(n for t, n in old.entries if t >= edge) for edge in (since, self.begins)]
-
-        replaced = (x if x._period > self._period else x.with_undated() for x in replaced)
-        source = max(replaced, key=weight, default=Ledger(self.counter))
-        heir = self._as_heir_of(source, at)
-        if heir.used(at) >= self.used(at):  # its last algorithm may have left it the same use
-            self.included = self._as_heir_of(source.included, at) if source.included else None
-            self.entries, self.ends = heir.entries, heir.ends
-
-    def _as_heir_of(self, source: "Ledger", at: int) -> Self:
-        heir = replace(self, entries=[[at, 0]], included=None, edits=[], ended=[])
-        taken = [entry for entry in source.entries if entry[0] >= self.begins]
-        if taken and source.is_bucket and self.drains > source.drains:
-            last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
-            taken = self._bucket.at_level(source._bucket.level(taken, last), last)
-        # Of a longer one only the newest units, so that this one never starts in debt.
-        room = self.counter.rate.capacity if source._period > self._period else MAX_USED
-        excess = sum(units for _, units in taken) - room
-        for first, units in taken:
-            heir.add(self.counter, first, max(units - max(excess, 0), 0))
-            excess -= units
-        return heir
-
     def _add_to_window(self, at: int, units: int) -> None:
         if at >= self.ends:
             starts, ends = window_at(self.counter, at)
@@ -278,31 +249,31 @@ class Ledger:
             self.entries = slices.by_day([*self.entries, [at, units]], self.counter.calendar)
 
     def _add_to_slice(self, at: int, units: int) -> None:
-        width = 1 if self.exact else self._period // slices.IN_A_PERIOD
-        if self.is_bucket and units > 0 and self._bucket.is_empty(self.entries, at):
+        width = 1 if self.exact else self.period // slices.IN_A_PERIOD
+        if self.is_bucket and units > 0 and not self.bucket.level_then(self.entries, at):
             # Dated with earlier units, these would seem to have drained while it stood empty.
             self.entries = slices.split_at(self.entries, at, width, self.counter.calendar)
         every = slices.with_charge(self.entries, at, units, width, self.counter.calendar)
         latest = max(every[-1][0], at)
-        old = [entry for entry in every if entry[0] + self._period <= latest]
-        self.entries, self.ends = every[len(old) :], latest + self._period
+        old = [entry for entry in every if entry[0] + self.period <= latest]
+        self.entries, self.ends = every[len(old) :], latest + self.period
         if self.is_bucket:
             if old:
-                self.entries[:0] = self._bucket.as_one(old, old[-1][0])
-            self.ends = latest + self._bucket.lasts(self.entries, latest)
+                self.entries[:0] = self.bucket.as_one(old, old[-1][0])
+            self.ends = latest + self.bucket.lasts(self.entries, latest)
 
     @property
-    def _period(self) -> int:
+    def period(self) -> int:
         return self.counter.rate.period * 1000
 
     @property
-    def _bucket(self) -> Bucket:
-        return Bucket(self.counter.rate.amount, self._period)
+    def bucket(self) -> Bucket:
+        return Bucket(self.counter.rate.amount, self.period)
 
     @property
     def drains(self) -> float:
         """Units in each millisecond."""
-        return self.counter.rate.amount / self._period if self.is_bucket else 0
+        return self.counter.rate.amount / self.period if self.is_bucket else 0
 
 
 def window_at(counter: Counter, at: int) -> tuple[int, int]:

@@ -26,9 +26,17 @@ class Bucket(NamedTuple):
     def as_one(self, entries: Iterable[Sequence[float]], at: int) -> list[list[int]]:
         return self.at_level(self.level(entries, at), at)
 
-    def is_empty(self, entries: Iterable[Sequence[float]], at: int) -> bool:
+    def level_then(self, entries: Iterable[Sequence[float]], at: int) -> float:
         """It may have been charged since."""
-        return not self.level((entry for entry in entries if entry[0] <= at), at)
+        return self.level((entry for entry in entries if entry[0] <= at), at)
+
+    def room(self, entries: Sequence[Sequence[int]], at: int, capacity: int) -> int:
+        """How many more units at this time would not have made it overflow, then or since."""
+        peak = charged = self.level_then(entries, at)
+        for later, units in (entry for entry in entries if entry[0] > at):
+            charged += units
+            peak = max(peak, charged - (later - at) * self.amount / self.period)
+        return capacity - math.ceil(peak)
 
     def last_empty(self, entries: Sequence[Sequence[int]]) -> int:
         return max(at for n, (at, _) in enumerate(entries) if not self.level(entries[:n], at))

@@ -26,6 +26,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
+from ratelimits.reporting.usage.ledger.takeover import take_over
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -178,7 +179,7 @@ class Books:
         if is_owed(spent):
             row.owed += units
         if earlier:
-            ledger.take_over(earlier, at)
+            take_over(ledger, earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
         due = billing.due(ledger, at, units, terms.outlasted)

@@ -1,0 +1,37 @@
+"""What a new quota takes over from those that it replaces, as in carry.lua."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ratelimits.reporting.usage.ledger import Ledger
+from ratelimits.reporting.usage.ledger.rows import MAX_USED
+
+
+def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
+    """Add what the fullest of them counted in the heir's window."""
+    since = heir.begins if heir.is_fixed else max(at - heir.period, heir.begins)
+
+    def weight(old: Ledger) -> list[int]:
+        return [sum(n for t, n in old.entries if t >= edge) for edge in (since, heir.begins)]
+
+    replaced = (old if old.period > heir.period else old.with_undated() for old in replaced)
+    source = max(replaced, key=weight, default=Ledger(heir.counter))
+    filled = _filled_from(source, heir, at)
+    if filled.used(at) >= heir.used(at):  # its last algorithm may have left it the same use
+        heir.included = _filled_from(source.included, heir, at) if source.included else None
+        heir.entries, heir.ends = filled.entries, filled.ends
+
+
+def _filled_from(source: Ledger, heir: Ledger, at: int) -> Ledger:
+    filled = replace(heir, entries=[[at, 0]], included=None, edits=[], ended=[])
+    taken = [entry for entry in source.entries if entry[0] >= heir.begins]
+    if taken and source.is_bucket and heir.drains > source.drains:
+        last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
+        taken = heir.bucket.at_level(source.bucket.level(taken, last), last)
+    # Of a longer one only the newest units, so that the heir never starts in debt.
+    room = heir.counter.rate.capacity if source.period > heir.period else MAX_USED
+    excess = sum(units for _, units in taken) - room
+    for first, units in taken:
+        filled.add(heir.counter, first, max(units - max(excess, 0), 0))
+        excess -= units
+    return filled
