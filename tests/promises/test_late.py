@@ -317,3 +317,17 @@ def test_a_new_period_that_took_over_during_a_restore_gets_the_rest(run):
     assert (
         run.machine.site.usage(run.machine.account)[Limit("tokens", "month", "leaky_bucket")] == 5
     )
+
+
+def test_a_restored_hold_is_not_put_back_again_after_a_timeout(run):
+    tokens, month = (9, "month", "sliding_window"), (120, "month", "sliding_window")
+    plans = ([month], tokens), ([(25, "hour", "sliding_window")], tokens)
+    run.open_an_account(STARTS[4], plans, "UTC", "day")
+    run.begin_a_slow_call(120)
+    run.empty_redis()
+    run.change_plan(after=0)
+    run.edit_period(which=0, period="minute")
+    run.freeze_redis(during="gateway", size=1)
+    run.change_plan(after=0)
+    run.start_redis()
+    assert run.machine.site.usage(run.machine.account)[Limit("cost", *month[1:])] == 121

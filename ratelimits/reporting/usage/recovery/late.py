@@ -132,10 +132,14 @@ class _Lead:
         return end._replace(missed=False)
 
     def put_back(self, held: Iterable[Hold]) -> None:
-        """Those that a rebuild left out. A sliding quota refunds one only from its own time."""
+        """Those that a rebuild left out. A sliding quota refunds one only from its own time.
+
+        Redis may have one that is in doubt, so that waits for the next rebuild.
+        """
         point = self.point
         if point.matched_ledger and self._then.slides:
-            left_out = [hold for hold in self._counted(held) if hold.placed < point.begun_at]
+            sure = (hold for hold in self._counted(held) if hold.placed != Hold.IN_DOUBT)
+            left_out = [hold for hold in sure if hold.placed < point.begun_at]
             for estimate in holds.as_charges(left_out):
                 self._amend(estimate, estimate.units[0])
                 point.lead += estimate.units[0]
