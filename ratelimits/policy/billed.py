@@ -22,10 +22,7 @@ def with_billing(
         labels = {quota.label for quota in quotas}
         for label in {""} & labels or labels:
             chosen.append(max((quota for quota in quotas if quota.label == label), key=_rank))
-    return [
-        replace(c, credits=credits.get(c.meter, ()), billed=True) if c in chosen else c
-        for c in counters
-    ]
+    return [_billed(c, credits.get(c.meter, ())) if c in chosen else c for c in counters]
 
 
 def _can_be_billed(counter: Counter) -> bool:
@@ -35,3 +32,9 @@ def _can_be_billed(counter: Counter) -> bool:
 
 def _rank(quota: Counter) -> tuple[bool, int, int]:
     return quota.overage != 0, quota.rate.period, -quota.rate.capacity
+
+
+def _billed(quota: Counter, credits: tuple[Credit, ...]) -> Counter:
+    """A charge that passes a plain rolling window is a debt, which time pays off."""
+    fixed = quota.rate.algorithm is Algorithm.FIXED_WINDOW
+    return replace(quota, credits=credits, billed=fixed or quota.overage != 0 or bool(credits))

@@ -331,3 +331,11 @@ def test_a_restored_hold_is_not_put_back_again_after_a_timeout(run):
     run.change_plan(after=0)
     run.start_redis()
     assert run.machine.site.usage(run.machine.account)[Limit("cost", *month[1:])] == 121
+
+
+def test_a_refund_that_a_restore_undid_reaches_the_algorithm_that_is_in_force(run):
+    run.begin((120, "day", "sliding_window"))
+    run.lose_redis_under_traffic(how="rolled back", work="reserve")
+    run.edit_algorithm(which=1, algorithm="leaky_bucket")
+    run.lose_redis_under_traffic(how="emptied", work="reserve")
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "day", "leaky_bucket")] == 10

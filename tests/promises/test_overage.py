@@ -92,22 +92,20 @@ def test_a_days_overage_is_not_billed_again_by_the_month_beside_it(site):
     assert paid(site, account) == (0, 3 * 10 + 1)
 
 
-@pytest.mark.parametrize("credits", [0, 1])
-@pytest.mark.parametrize(
-    ("algorithm", "is_billed"),
-    [
-        ("fixed_window", True),
-        ("sliding_window", True),
-        ("sliding_log", True),
-        ("token_bucket", False),
-    ],
-)
-def test_a_charge_past_a_quota_is_overage_or_a_buckets_debt(site, algorithm, is_billed, credits):
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log", "token_bucket"])
+def test_a_credit_does_not_turn_a_debt_into_overage(site, algorithm):
     account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm}))
-    if credits:
-        account.credits.create(meter="cost", units=credits)
+    account.credits.create(meter="cost", units=1)
     limiter.charge(account, 30)
-    assert paid(site, account) == (credits, (20 - credits) * is_billed)
+    assert paid(site, account) == (1, 0)
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "token_bucket"])
+def test_a_prepaid_plan_bills_what_its_credits_did_not_cover(site, algorithm):
+    account = make_account(make_plan({"rate": "0/day", "algorithm": algorithm}))
+    account.credits.create(meter="cost", units=1)
+    limiter.charge(account, 30)
+    assert paid(site, account) == (1, 29)
 
 
 @pytest.mark.parametrize("bucket", [{"algorithm": "token_bucket"}, {"burst": 20}])
@@ -143,3 +141,53 @@ def test_a_long_job_pays_nothing_for_room_that_it_had_freed(site, algorithm, hou
     site.run_for(periodic.INTERVAL)
     limiter.settle(ticket, 10)
     assert paid(site, account) == (0, 0)
+
+
+def test_nor_does_one_on_a_bucket_that_stays_busy(site):
+    account = make_account(make_plan({"rate": "7200/month", "burst": 20}))
+    account.credits.create(meter="cost", units=100)
+    site.wait(3 * HOUR)
+    assert limiter.admit(account, cost=10)
+    ticket = limiter.reserve(account, 5).ticket
+    for _ in range(3):
+        site.wait(HOUR / 2)
+        assert limiter.admit(account, cost=5).from_credits == 0
+    site.run_for(periodic.INTERVAL)
+    limiter.settle(ticket, 5)
+    assert paid(site, account) == (0, 0)
+
+
+@pytest.mark.parametrize("meanwhile", [0, 1])
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+def test_long_jobs_pay_for_what_was_past_the_quota_when_they_began(site, algorithm, meanwhile):
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm, "overage": None}))
+    assert limiter.admit(account, cost=4)
+    tickets = [limiter.reserve(account, 10).ticket for _ in range(3)]
+    for _ in range(2):
+        site.wait(25 * HOUR)
+        assert not meanwhile or limiter.admit(account, cost=meanwhile)
+        site.run_for(periodic.INTERVAL)
+    for ticket in tickets:
+        limiter.settle(ticket, 10)
+        site.run_for(periodic.INTERVAL)
+    assert paid(site, account) == (0, 4 + 30 - 10)
+
+
+def test_a_call_just_after_room_frees_is_not_dated_by_another_accounts(site):
+    plan = make_plan({"rate": "10/day", "algorithm": "sliding_log", "overage": None})
+    account, other = (make_account(plan, slug=slug) for slug in ("daily", "other"))
+    site.wait(10)
+    assert limiter.admit(account, cost=10)
+    site.wait(DAY - 1 / 8)
+    assert limiter.admit(other)
+    site.clock.advance(1 / 4)  # in the same batch
+    assert limiter.admit(account, cost=10).overage == 0
+    assert paid(site, account) == (0, 0)
+
+
+def test_a_ceiling_beside_daily_overage_warns_by_all_that_it_counts(site, mailoutbox):
+    Controls(email_customers=True).save()
+    plan = make_plan({"rate": "10/day", "overage": None}, "100/month")
+    assert limiter.admit(make_account(plan, contact_email="it@acme.example"), cost=85)
+    site.run_for(2 * periodic.INTERVAL)
+    assert sum("85%" in mail.subject or "80%" in mail.subject for mail in mailoutbox) == 1

@@ -78,7 +78,7 @@ def _used(row: Quota, ledger: Ledger, amount: int, now: datetime) -> int:
     """Without earlier overage, while the plan has more to include and the cap lets calls in."""
     at = max(ledger.latest, (now - _LATELY).timestamp() * 1000)  # a bucket soon refills a little
     used, cap = row.used if ledger.is_fixed else ledger.used(at), ledger.counter.overage
-    included = used - ledger.overage(at)
+    included = used - ledger.paid_apart(at) if ledger.counter.billed else used
     return included if included < amount and (cap is None or used < amount + cap) else used
 
 

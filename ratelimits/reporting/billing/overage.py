@@ -33,7 +33,7 @@ def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Co
         on_meter = [quota for quota in quotas if quota.meter == meter]
         billed = [quota for quota in on_meter if quota.billed]
         if len(billed) > 1:
-            found |= {quota: _of_label(account, quota, live[quota]) for quota in billed}
+            found |= {quota: _of_label(account, quota) for quota in billed}
         else:  # if none is billed now, an earlier plan's may have been
             quota = max(billed or on_meter, key=lambda quota: (not quota.label, quota.rate.period))
             found[quota] = _of_meter(account, quota)
@@ -54,13 +54,11 @@ def _of_meter(account: Account, quota: Counter) -> int:
     return int(in_window.aggregate(units=Sum("overage"))["units"] or 0)
 
 
-def _of_label(account: Account, quota: Counter, live: Reading) -> int:
-    """A statement has one figure for all labels. Only a fixed window's ledger keeps its part."""
-    if quota.rate.algorithm is not Algorithm.FIXED_WINDOW:
-        return live.overage and min(live.overage, _of_meter(account, quota))
+def _of_label(account: Account, quota: Counter) -> int:
+    """A statement has one figure for all labels, but each ledger keeps its part."""
     running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
     row = running.filter(digest=place(quota, account.subject)).first()
-    return Ledger.of(row).overage(clock.now() * 1000) if row else 0
+    return Ledger.of(row).paid_apart(clock.now() * 1000) if row else 0
 
 
 def _window_start(account: Account, quota: Counter) -> datetime:

@@ -43,7 +43,7 @@ class Ledger:
     entries: list[list[int]] = field(default_factory=list)
     share: float = 0  # of the amount, that a short window withholds
     latest: int = 0  # when the newest charge was made
-    # The same without the units that were paid for apart from the plan, while any of those count.
+    # A copy of this ledger without the units that were `paid_apart`, while any of those count.
     included: "Ledger | None" = None
     # A sliding quota's total from the first release, as one entry. Nothing says when each unit of
     # it frees, so it counts only where Redis, which knows that, is lost or down.
@@ -52,9 +52,10 @@ class Ledger:
     set_aside: list[list[int]] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)  # in its window, oldest first
     # The `begins`, `ends` and `share` of a fixed window that another algorithm has interrupted.
-    interrupted: list[Any] = field(default_factory=list)
+    interrupted: tuple[int, int, float] | None = None
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
+    held_since: int | None = None  # a sliding one keeps the entries that such a hold is judged by
 
     @classmethod
     def of(cls, row: Quota) -> Self:
@@ -151,18 +152,18 @@ class Ledger:
         capacity = self.counter.rate.capacity
         return capacity - self.withheld_of(capacity) - self.used(now)
 
-    def overage(self, now: float) -> int:
-        """How much of its use was paid for apart from the plan."""
+    def paid_apart(self, now: float) -> int:
+        """How much of its use was overage, or was paid by the credits of a quota beside it."""
         return max(self.used(now) - self.included.used(now), 0) if self.included else 0
 
     def spare(self, at: int) -> int:
         """How much of a charge at this time it would include, beside any later ones that it has."""
-        capacity = self.counter.rate.capacity
+        if self.is_fixed:
+            return self.left(at) + self.paid_apart(at)
+        capacity, entries = self.counter.rate.capacity, (self.included or self).entries
         if self.is_bucket:
-            return self.bucket.room((self.included or self).entries, at, capacity)
-        if self.slides and at + 2 * self.period <= self.ends:  # none of its neighbours is left
-            return capacity
-        return self.left(at) + self.overage(at)
+            return capacity - self.bucket.taken(entries, at, self.latest)
+        return capacity - slices.fullest_window(entries, at, self.period)
 
     def cut_short(self, at: int) -> None:
         """For a reset: the window that is running at this time joins `ended`."""
@@ -220,12 +221,14 @@ class Ledger:
         """Empties it, and returns what it held. A fixed window that returns in time goes on where
         it left off, as in Redis, whatever the calendar is by then."""
         earlier = [*self.set_aside, *self.entries]
-        window = [self.begins, self.ends, self.share] if self.is_fixed else self.interrupted
-        self.interrupted = window if window and at < window[1] else []
+        if self.is_fixed:
+            self.interrupted = self.begins, self.ends, self.share
         self.begins = min([self.begins, *(first for first, _ in self.set_aside)])
         self.entries, self.set_aside, self.ends, self.share = [], [], 0, 0
         if self.interrupted and counter.rate.algorithm is Algorithm.FIXED_WINDOW:
-            (self.begins, self.ends, self.share), self.interrupted = self.interrupted, []
+            (begins, ends, share), self.interrupted = self.interrupted, None
+            if at < ends:
+                self.begins, self.ends, self.share = begins, ends, share
         return earlier
 
     def _overtook(self, counter: Counter, at: int) -> bool:
@@ -255,7 +258,8 @@ class Ledger:
             self.entries = slices.split_at(self.entries, at, width, self.counter.calendar)
         every = slices.with_charge(self.entries, at, units, width, self.counter.calendar)
         latest = max(every[-1][0], at)
-        old = [entry for entry in every if entry[0] + self.period <= latest]
+        needed_at = min(self.held_since or latest, latest) if self.slides else latest
+        old = [entry for entry in every if entry[0] + self.period <= needed_at]
         self.entries, self.ends = every[len(old) :], latest + self.period
         if self.is_bucket:
             if old:

@@ -27,7 +27,7 @@ class Terms(NamedTuple):
 class Due(NamedTuple):
     """Of one charge's units."""
 
-    past: int  # what the quota includes: credits pay for them, or else they are overage
+    past: int  # those beyond what the quota includes. Credits pay for them first.
     for_later: int  # as in Bill
 
 
@@ -75,7 +75,7 @@ def _with_later_terms(ledger: Ledger, counter: Counter, at: int) -> Counter:
     return replace(counter, rate=rate, credits=tuple(credits.values()))
 
 
-def due(ledger: Ledger, at: int, units: int, outlasted: list[Edit]) -> Due:
+def due_of(ledger: Ledger, at: int, units: int, outlasted: list[Edit]) -> Due:
     """Of a new charge, before it is added."""
     spare = ledger.spare(at)
     if outlasted:
@@ -89,14 +89,15 @@ def due(ledger: Ledger, at: int, units: int, outlasted: list[Edit]) -> Due:
     return Due(past, past - own)
 
 
-def charge(ledger: Ledger, terms: Terms, at: int, units: int, owing: Due, drawn: int) -> Bill:
+def charge(ledger: Ledger, terms: Terms, at: int, units: int, due: Due, drawn: int) -> Bill:
     """Add a new charge to a billed quota. Credits have paid for `drawn` of its units."""
-    is_debt = ledger.is_bucket and terms.counter.overage == 0  # which time pays off
-    overage = 0 if is_debt else owing.past - drawn
+    refills = terms.amount and not ledger.is_fixed
+    is_debt = refills and terms.counter.overage == 0  # which time pays off
+    overage = 0 if is_debt else due.past - drawn
     ledger.add(terms.counter, at, units - drawn)
     ledger.exclude(at, overage)
     payer = f"{terms.counter.id}:{terms.amount}"
-    for_later = min(owing.for_later, drawn + overage)
+    for_later = min(due.for_later, drawn + overage)
     bill = Bill(drawn, overage, for_later, payer, ledger.spare(at), ledger.begins)
     _note_bill(ledger, terms.outlasted, at, units, bill)
     return bill

@@ -30,13 +30,11 @@ class Bucket(NamedTuple):
         """It may have been charged since."""
         return self.level((entry for entry in entries if entry[0] <= at), at)
 
-    def room(self, entries: Sequence[Sequence[int]], at: int, capacity: int) -> int:
-        """How many more units at this time would not have made it overflow, then or since."""
-        peak = charged = self.level_then(entries, at)
-        for later, units in (entry for entry in entries if entry[0] > at):
-            charged += units
-            peak = max(peak, charged - (later - at) * self.amount / self.period)
-        return capacity - math.ceil(peak)
+    def taken(self, entries: Sequence[Sequence[int]], at: int, latest: int) -> int:
+        """The room that a charge at this time lacks. What drained until the `latest` is free."""
+        later = sum(units for first, units in entries if first > at)
+        drained = max(latest - at, 0) * self.amount / self.period
+        return max(math.ceil(self.level_then(entries, at) + later - drained), 0)
 
     def last_empty(self, entries: Sequence[Sequence[int]]) -> int:
         return max(at for n, (at, _) in enumerate(entries) if not self.level(entries[:n], at))

@@ -12,7 +12,7 @@ class Bill(NamedTuple):
     from_credits: int = 0
     overage: int = 0
     for_later: int = 0  # of both, the units for later calls whose room it took
-    # The quota that it was charged to: its name, what it would still not bill, and since when.
+    # The quota that it was charged to: "id:amount", its room afterwards, and its window's start.
     payer: str = ""
     spare: int = MAX_USED
     begins: int = 0

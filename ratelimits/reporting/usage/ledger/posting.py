@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+from django.db.models import Min
+
 from ratelimits import models
 from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
@@ -36,8 +38,9 @@ def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
     charges = _by_subject(spent)
     for subjects in chunks(list(charges)):
         changed: list[Quota] = []
+        held_since = _held_since(using, {subject: charges[subject] for subject in subjects})
         for subject, rows in rows_of(using, subjects).items():
-            books = Books(subject, rows, excesses, past)
+            books = Books(subject, rows, excesses, past, held_since=held_since.get(subject))
             for each, units in charges[subject]:
                 if not each.limit:
                     plan, limit = describe(_without_credits(each.counter))
@@ -48,6 +51,23 @@ def post(using: str, spent: Iterable[Spent], names: Mapping[str, str]) -> None:
         _copy_to_credits(changed)
     excesses.write(using)
     past.write()
+
+
+def _held_since(
+    using: str, charges: Mapping[str, list[tuple[Spent, int | None]]]
+) -> dict[str, int]:
+    """When the oldest hold was made, for each subject with one that may have to be paid for."""
+    paying = [
+        subject
+        for subject, own in charges.items()
+        if any(counter_of(each.counter).serves_past_amount for each, _ in own)
+    ]
+    stored = models.Hold.objects.using(using).filter(subject__in=paying)
+    times = [*stored.values_list("subject").annotate(Min("at"))]
+    times += [
+        (subject, each.first) for subject in paying for each, _ in charges[subject] if each.held
+    ]
+    return dict(sorted(times, reverse=True))
 
 
 def preview(using: str, stored: BySubject, spent: Iterable[Spent]) -> dict[str, "Books"]:
@@ -127,7 +147,9 @@ class Books:
         excesses: Excesses,
         past: PastWindows,
         exact: bool = False,
+        held_since: int | None = None,
     ) -> None:
+        self._held_since = held_since
         self._subject, self._excesses, self._past, self._exact = subject, excesses, past, exact
         self._rows = {_name(counter_of(row.counter)): row for row in rows}
         self._ledgers: dict[tuple[str, int], Ledger] = {}  # those that are added to
@@ -182,7 +204,7 @@ class Books:
             take_over(ledger, earlier, at)
             replaces = any(o.counter.id not in spent.beside and at < o.ends for o in earlier)
             self._row(counter, "", rebuild=spent.owed and replaces)
-        due = billing.due(ledger, at, units, terms.outlasted)
+        due = billing.due_of(ledger, at, units, terms.outlasted)
         drawn = self._draw(counter, at, due.past)
         if counter.billed:
             self._keep_bill(counter, at, billing.charge(ledger, terms, at, units, due, drawn))
@@ -242,7 +264,8 @@ class Books:
             return Ledger(counter)
         if name not in self._ledgers:
             ledger = self._ledgers[name] = Ledger.of(self._rows[name])
-            ledger.exact = self._exact
+            for each in filter(None, (ledger, ledger.included)):
+                each.exact, each.held_since = self._exact, self._held_since
         return self._ledgers[name]
 
     def changed_rows(self, tenant_name: str | None) -> Iterator[Quota]:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from ratelimits.engine.calendars import Calendar
 
 IN_A_PERIOD = 60
+_DATED_EARLY = 60_000  # milliseconds: a batch gives a minute's charges the time of their first
 
 
 def with_charge(
@@ -43,6 +44,15 @@ def _in_slice(entries: Sequence[list[int]], at: int, width: int, calendar: Calen
         for place, (first, _) in enumerate(entries)
         if first // width == at // width and _day(first, calendar) == _day(at, calendar)
     ]
+
+
+def fullest_window(entries: Sequence[list[int]], at: int, period: int) -> int:
+    """The most units in any sliding window that holds this time."""
+    ends = [at, *(first for first, _ in entries if at < first < at + period)]
+    return max(
+        sum(units for first, units in entries if end + _DATED_EARLY - period < first <= end)
+        for end in ends
+    )
 
 
 def by_day(entries: Iterable[list[int]], calendar: Calendar) -> list[list[int]]:

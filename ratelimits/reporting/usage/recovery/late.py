@@ -122,6 +122,8 @@ class _Lead:
         refunded = spent.unused - spent.kept if spent.told > point.restored_at else 0
         was_given = end.placed >= point.restored_at and spent.first < point.begun_at
         again = spent.unused - refunded if was_given else 0
+        if again and counter_of(spent.counter).rate.algorithm != self._then.counter.rate.algorithm:
+            return end._replace(missed=True)  # a refund would bring its old record back
         if again:
             # A bucket that stood empty before it was given the estimate would keep an older one.
             is_redated = self._then.is_bucket and spent.told <= end.placed
