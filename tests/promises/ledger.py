@@ -218,13 +218,6 @@ class Ledger:
             self._replaced.pop(limit, None)
             self._opened_with.pop(limit, None)
         self.amounts = amounts
-        if not self.redis_up:
-            self._forget_other_algorithms()
-
-    def _forget_other_algorithms(self):
-        """SQL has each quota under one. Any that returns takes over as a new limit does."""
-        for limit in self.amounts:
-            self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}
 
     def _may_hold(self, limit, now):
         starts = min(calendar.window(limit.period, now)[0] for _, calendar in self.calendars)
@@ -319,7 +312,8 @@ class Ledger:
                 )
                 charge.known_to -= set(buckets)
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
-        self._forget_other_algorithms()
+        for limit in self.amounts:  # SQL has each quota under one algorithm
+            self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}
 
     def _window(self, limit, now):
         last = self._windows.get(limit, Window(0, 0))
