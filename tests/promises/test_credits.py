@@ -8,7 +8,7 @@ from django.db import connection
 from django.http import HttpResponse
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ratelimits import limiter
@@ -18,7 +18,7 @@ from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
 from tests.promises.machine import STARTS, moment
 from tests.promises.site import RECOVERY, Site, SlowCall
-from tests.promises.test_machine import SOAK
+from tests.promises.soak import SOAK, runs
 from tests.support.policy import keyed_client, make_account, make_plan
 
 WITH_OVERAGE = ["fixed_window", "sliding_window", "sliding_log"]
@@ -266,14 +266,7 @@ def test_an_estimate_whose_place_in_the_quota_was_taken_is_paid_by_a_top_up(site
         max_size=20,
     ),
 )
-@settings(
-    max_examples=SOAK // 3 or 25,
-    derandomize=not SOAK,
-    phases=[Phase.generate],
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@runs(SOAK // 3 or 25)
 def test_after_any_work_one_run_leaves_the_credits_that_the_statement_does(redis, limit, steps):
     with Site(redis, STARTS[2]) as site:
         account, tickets, under_way, served = make_account(make_plan(limit)), [], [], 0

@@ -1,10 +1,8 @@
-"""The state machine: the same few runs every time, or as many new ones as SOAK says."""
+"""The state machine, and proof that it notices a broken product."""
 
-import os
 from unittest.mock import AsyncMock
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from ratelimits.core import decide
@@ -14,21 +12,11 @@ from ratelimits.limiter import Reservation
 from ratelimits.reporting.usage import meters
 from ratelimits.reporting.usage.recovery import restore
 from tests.promises.machine import STARTS, Promises
-
-SOAK = int(os.environ.get("SOAK", "0"))
+from tests.promises.soak import SOAK, runs
 
 
 def test_promises_1_to_4_hold_in_any_order_of_events(redis):
-    options = settings(
-        max_examples=SOAK or 20,
-        stateful_step_count=50,
-        derandomize=not SOAK,
-        phases=[Phase.generate],  # shrinking takes minutes, and a failure prints its steps anyway
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
+    options = runs(SOAK or 20, stateful_step_count=50, report_multiple_bugs=False)
     run_state_machine_as_test(lambda: Promises(redis), settings=options)
 
 

@@ -1,17 +1,15 @@
 """Two accounts do the same work on the same plans, but one takes its time over it."""
 
-import os
-
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ratelimits import limiter
 from ratelimits.reporting import periodic
 from tests.promises.machine import STARTS
 from tests.promises.site import Site, SlowCall
+from tests.promises.soak import SOAK, runs
 from tests.support.policy import make_account, make_plan
 
-SOAK = int(os.environ.get("SOAK", "0"))
 STEPS = ["call", "slow call", "slow call", "refunded call", "reserve", "end", "move", "move", "run"]
 
 quotas = st.fixed_dictionaries(
@@ -36,14 +34,7 @@ def begin(step, account, units):
     limits=st.lists(quotas, min_size=3, max_size=3),
     steps=st.lists(st.tuples(st.sampled_from(STEPS), st.integers(1, 8)), min_size=8, max_size=14),
 )
-@settings(
-    max_examples=SOAK // 5 or 10,
-    derandomize=not SOAK,
-    phases=[Phase.generate],
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@runs(SOAK // 5 or 10)
 def test_slow_work_is_billed_the_same_overage_as_instant_work(redis, limits, steps):
     with Site(redis, STARTS[2]) as site:
         plans = [make_plan(limit, slug=f"plan-{n}") for n, limit in enumerate(limits)]
