@@ -79,7 +79,7 @@ class Charge:
     in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
     taken_by: set[Limit] = field(default_factory=set)  # those that were in force for it
     only_in_redis: set[Limit] = field(default_factory=set)  # quotas that had it from such a limit
-    dated: bool = True  # SQL has only a fixed window's total, and a sliding one's sixtieths
+    dated: bool = True  # SQL has only a window's sixtieths
     held: bool = False  # it is an estimate that is still open
     overage: int = 0  # of its units
     unused: int = 0  # of its estimate
@@ -110,6 +110,7 @@ class Ledger:
         self._opened_with = {}  # for each limit that may have been opened, its lowest amount since
         self._new_amount_at = {}  # for each limit, when its amount last changed
         self._rolled_back = []
+        self._took_rolled_back = set()  # the quotas that have since taken over from a short limit
         self._before_outage = set()  # a short one may come back with a count that missed it
         self._unsure_until = {}  # for each period: either calendar's edges are right until then
 
@@ -193,8 +194,10 @@ class Ledger:
                     elif heir not in charge.known_to:
                         charge.only_in_redis.add(heir)
                     if heir not in charge.known_to or heir in charge.earliest:
-                        charge.earliest[heir] = self._earliest(charge, old, heir, now)
+                        charge.earliest[heir] = self._earliest(charge, old, heir)
                     charge.known_to.add(heir)
+                if self._rolled_back and self._may_be_rolled_back(old):
+                    self._took_rolled_back.add(heir)
                 if old.seconds > heir.seconds:
                     self._uncharged.add(heir)
                 if old.is_bucket and not self.redis_up:
@@ -224,18 +227,11 @@ class Ledger:
         recent = (c for c in self.charges if c.meter == limit.meter and c.latest >= starts)
         return self.most(limit, now) and any(recent)
 
-    def _earliest(self, charge, old, heir, now):
-        """SQL may know a charge to a fixed window only by that window."""
-        if (
-            old.is_fixed
-            and not charge.dated
-            and not (heir.is_fixed and heir.seconds >= old.seconds)
-        ):
-            return min(
-                charge.at, self._window(old, now).starts - old.seconds * self.is_unsure(old, now)
-            )
-        slides = not (old.is_fixed or old.is_bucket)
-        return charge.time_in(old) - (old.seconds / 60 if slides and not charge.dated else 0)
+    def _earliest(self, charge, old, heir):
+        """SQL knows the time of a charge to a sixtieth of a window."""
+        holds_it_whole = old.is_fixed and heir.is_fixed and heir.seconds >= old.seconds
+        is_exact = charge.dated or old.is_bucket or holds_it_whole
+        return charge.time_in(old) - (0 if is_exact else old.seconds / 60)
 
     def note_amounts(self, now, amounts):
         """A background job may open a new limit before any call does."""
@@ -290,6 +286,9 @@ class Ledger:
     def roll_back(self):
         """An old dump may hold the estimates of short limits, which only Redis has."""
         self._rolled_back = [charge for charge in self.charges if charge.unused]
+
+    def _may_be_rolled_back(self, limit):
+        return not limit.is_quota or limit in self._took_rolled_back
 
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
@@ -350,7 +349,7 @@ class Ledger:
 
     def most(self, limit, now):
         made = [(c.latest, c.units) for c in self.charges if c.meter == limit.meter]
-        if not limit.is_quota:
+        if self._may_be_rolled_back(limit):
             made += [(c.latest, c.unused) for c in self._rolled_back if c.meter == limit.meter]
         if limit.is_bucket:
             return _level(made, now, Fraction(min(self._rates(limit)), limit.seconds))

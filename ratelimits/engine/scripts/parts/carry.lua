@@ -90,8 +90,8 @@ local function sources(new, entries, in_force, now)
   return found
 end
 
--- Also returns its moves. One that is being `restored` takes nothing from another period, since SQL
--- has allowed for that.
+-- Also returns its moves. One that is being `restored` takes nothing from a quota of another period,
+-- since SQL has allowed for that.
 function carry.first_record(new, entries, in_force, now, restored)
   local counter, best, best_history, most, longest = new.counter, nil, nil, 0, FOREVER
   for _, entry in ipairs(entries) do
@@ -105,7 +105,8 @@ function carry.first_record(new, entries, in_force, now, restored)
     if source.period > new.period then history = shortened(history, counter) end
     local units, lasts = used(replay(history, counter, now), counter, now)
     local is_best = units > most or (units == most and lasts > longest)
-    if is_best and not (restored and source.period ~= new.period) then
+    local is_in_sql = source.period >= DAY and source.period ~= new.period
+    if is_best and not (restored and is_in_sql) then
       best, best_history, most, longest = source, history, units, lasts
     end
   end

@@ -246,13 +246,18 @@ class Ledger:
             self.begins, self.entries = max(self.begins, self.ends, starts), []
             self.ends, self.share = ends, covered / (ends - starts)
             self.edits = [edit for edit in self.edits if edit.at >= self.begins]
-        if self.exact and units >= 0:
-            self.entries = sorted([*self.entries, [at, units]])
+        opened, calendar = self.entries[0][0] if self.entries else at, self.counter.calendar
+        if units < 0:
+            self.entries = slices.with_refund(self.entries or [[at, 0]], at, -units)
+        elif self.counter.credit:  # its window never ends, and nothing takes over from it
+            self.entries = [[opened, self.used(at) + units]]
         else:
-            self.entries = slices.by_day([*self.entries, [at, units]], self.counter.calendar)
+            self.entries = slices.with_charge(self.entries, at, units, self._width, calendar)
+        if opened < self.entries[0][0]:  # Redis refunds no hold from before a window's first entry
+            self.entries.insert(0, [opened, 0])
 
     def _add_to_slice(self, at: int, units: int) -> None:
-        width = 1 if self.exact else self.period // slices.IN_A_PERIOD
+        width = self._width
         if self.is_bucket and units > 0 and not self.bucket.level_then(self.entries, at):
             # Dated with earlier units, these would seem to have drained while it stood empty.
             self.entries = slices.split_at(self.entries, at, width, self.counter.calendar)
@@ -269,6 +274,11 @@ class Ledger:
     @property
     def period(self) -> int:
         return self.counter.rate.period * 1000
+
+    @property
+    def _width(self) -> int:
+        """Of a slice."""
+        return 1 if self.exact else self.period // slices.IN_A_PERIOD
 
     @property
     def bucket(self) -> Bucket:

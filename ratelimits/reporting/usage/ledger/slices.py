@@ -4,7 +4,7 @@ An entry is when its first unit was spent, and its units. Midnight always ends o
 quota to take over.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
@@ -17,13 +17,22 @@ _DATED_EARLY = 60_000  # milliseconds: a batch gives a minute's charges the time
 def with_charge(
     entries: Sequence[list[int]], at: int, units: int, width: int, calendar: Calendar
 ) -> list[list[int]]:
-    """For a sliding quota or a bucket, whose slices are `width` milliseconds."""
+    """A slice is `width` milliseconds."""
     if not (places := _in_slice(entries, at, width, calendar)):
         return sorted([*entries, [at, max(units, 0)]])
     place = max((place for place in places if entries[place][0] <= at), default=places[0])
     first, had = entries[place]
     joined = [min(first, at) if had else at, max(had + units, 0)]
     return [*entries[:place], joined, *entries[place + 1 :]]
+
+
+def with_refund(entries: Sequence[list[int]], at: int, units: int) -> list[list[int]]:
+    """It comes off the newest entry that is as old as this time, and then off the others."""
+    left = [list(entry) for entry in entries]
+    for entry in sorted(left, key=lambda entry: (entry[0] > at, -entry[0])):
+        part = min(entry[1], units)
+        entry[1], units = entry[1] - part, units - part
+    return left
 
 
 def split_at(
@@ -53,17 +62,6 @@ def fullest_window(entries: Sequence[list[int]], at: int, period: int) -> int:
         sum(units for first, units in entries if end + _DATED_EARLY - period < first <= end)
         for end in ends
     )
-
-
-def by_day(entries: Iterable[list[int]], calendar: Calendar) -> list[list[int]]:
-    """For a fixed window. Only the last two days of use stay apart from the rest."""
-    days: dict[date, list[int]] = {}
-    for at, units in sorted(entries):
-        days.setdefault(_day(at, calendar), [at, 0])[1] += units
-    kept = list(days.values())
-    while len(kept) > 3 or (len(kept) > 1 and min(units for _, units in kept) < 0):
-        kept[0][1] += kept.pop(1)[1]
-    return [[at, max(units, 0)] for at, units in kept]
 
 
 def _day(at: int, calendar: Calendar) -> date:

@@ -38,7 +38,7 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
                     lead.count(each.counter, each.first + offset, units)
     ended = [(_place(end.spent, end.spent.subjects[0]), end) for end in ends]
     judged = [
-        leads[digest].settle(end) if digest in leads and not _has_heir(end, stored) else end
+        leads[digest].settle(end) if digest in leads and not _has_spread(end, stored) else end
         for digest, end in ended
     ]
     held = _holds(using, {lead.subject for lead in leads.values()})
@@ -53,11 +53,14 @@ def _place(spent: Spent, subject: str) -> int:
     return place(counter_of(spent.counter), subject)
 
 
-def _has_heir(end: End, stored: BySubject) -> bool:
-    """Whether a restore may have given a refunded hold to a quota that has replaced its own."""
-    spent, rows = end.spent, {counter_of(row.counter): row for row in stored[end.spent.subjects[0]]}
-    others = [rows[c] for c in kin(counter_of(spent.counter), rows) if c.id not in spent.beside]
-    return bool(spent.unused) and any(Ledger.of(row).latest >= spent.first for row in others)
+def _has_spread(end: End, stored: BySubject) -> bool:
+    """Whether a restore may have given a refunded hold to a quota from before or after its own."""
+    spent, own = end.spent, counter_of(end.spent.counter)
+    rows = {counter_of(row.counter): row for row in stored[spent.subjects[0]]}
+    others = (Ledger.of(rows[c]) for c in kin(own, rows) if c.id not in spent.beside)
+    return bool(spent.unused) and any(
+        other.latest >= spent.first or other.follows(own, spent.first) for other in others
+    )
 
 
 def _holds(using: str, subjects: Collection[str]) -> dict[int, list[Hold]]:
