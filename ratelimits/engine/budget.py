@@ -41,9 +41,9 @@ class Budget:
         self._spec = (math.inf, math.inf, b"")  # from when it holds, until when, the spec
 
     @classmethod
-    def alone(cls, counter: Counter) -> "Budget":
-        """One counter, on the call's only subject, taking the call's cost as its charge."""
-        return cls([replace(counter, per=0, meter=COST)])
+    def alone(cls, *counters: Counter) -> "Budget":
+        """Just these, on the call's only subject, each taking the call's cost as its charge."""
+        return cls(replace(counter, per=0, meter=COST) for counter in counters)
 
     @staticmethod
     @lru_cache(maxsize=4096)

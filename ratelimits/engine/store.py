@@ -272,14 +272,15 @@ class Store:
             redis_failing.send(Store)
 
     def pay_debts(self) -> None:
-        for counter, subject, when, units in self.debts.take():
+        for counters, subject, when, units in self.debts.take():
             try:
-                self.amend(Budget.alone(counter), subject, CHARGE, units, 1, when)
+                self.amend(Budget.alone(*counters), subject, CHARGE, units, 1, when)
             except Unavailable as failure:
-                if not failure.maybe_ran:
+                for counter in () if failure.maybe_ran else counters:
                     self.debts.owe(counter, subject, when, units)
-            if units < 0 and counter.is_quota:
-                Shares.record.lowered(counter, subject, when)
+            for counter in counters:
+                if units < 0 and counter.is_quota:
+                    Shares.record.lowered(counter, subject, when)
 
     def close(self) -> None:
         if self.server:

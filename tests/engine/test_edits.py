@@ -84,6 +84,13 @@ def test_a_longer_limit_puts_no_shorter_one_in_debt(clock):
 
 
 @pytest.mark.parametrize("algorithm", WINDOWS)
+def test_a_moment_on_a_small_daily_quota_refunds_none_of_today(algorithm, clock):
+    run(plan("100/month"), HIT, 80)
+    assert not run(plan(Rate.parse("5/day", algorithm=algorithm)), HIT, 1)
+    assert spend_all(plan(Rate.parse("100/day", algorithm=algorithm))) == 20
+
+
+@pytest.mark.parametrize("algorithm", WINDOWS)
 def test_going_back_finds_what_was_spent_meanwhile(algorithm, clock):
     month = plan(Rate.parse("100/month", algorithm=algorithm))
     run(month, HIT, 40)

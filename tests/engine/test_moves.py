@@ -31,7 +31,7 @@ def test_a_refund_that_an_outage_has_delayed(clock):
 
 
 def test_a_limit_that_took_a_part_from_another_heir_stays_spent(clock):
-    day = limit("20/day")
+    day = limit("20/day", "token_bucket")
     at = run(limit("1000/week", "sliding_window"), HIT, 10).at
     clock.advance(1)
     run(limit("1000/month"), HIT, 90)

@@ -106,6 +106,7 @@ class Ledger:
         self._replaced = {}  # for each limit, until when it would have counted anything
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._uncharged = set()  # the heirs of longer limits that have had no charge yet
+        self._debtless = set()  # the heirs that have taken only as much as they hold
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
         self._opened_with = {}  # for each limit that may have been opened, its lowest amount since
         self._new_amount_at = {}  # for each limit, when its amount last changed
@@ -200,6 +201,8 @@ class Ledger:
                     self._took_rolled_back.add(heir)
                 if old.seconds > heir.seconds:
                     self._uncharged.add(heir)
+                if _takes_no_debt(old, heir):
+                    self._debtless.add(heir)
                 if old.is_bucket and not self.redis_up:
                     self._unposted[heir] = now
             if old in gone and counted and (self.redis_up or old.is_quota):
@@ -207,7 +210,7 @@ class Ledger:
                 self._replaced[old] = self._window(old, now).ends if old.is_fixed else last
             elif old in gone and old.is_quota and old.is_fixed and self._may_hold(old, now):
                 self._replaced[old] = self._window(old, now).ends  # it may hold part of a charge
-        for heir in self._uncharged & self.amounts.keys() & amounts.keys():
+        for heir in self._uncharged & self._debtless & self.amounts.keys() & amounts.keys():
             counted = self._counted(heir, now)  # it may take over only now, and never in debt
             for charge in set(counted) - set(_newest(counted, amounts[heir])):
                 charge.known_to.discard(heir)
@@ -384,7 +387,11 @@ def _handed_over(charges, old, new, amount):
     to_a_sixtieth = old.algorithm == "sliding_log" and old.is_quota and not new.is_quota
     if to_a_sixtieth:
         charges = [charge for charge in charges if charge.dated]
-    return _newest(charges, amount) if old.seconds > new.seconds else charges  # never in debt
+    return _newest(charges, amount) if _takes_no_debt(old, new) else charges
+
+
+def _takes_no_debt(old, new):
+    return old.seconds > new.seconds and (old.is_bucket or new.is_bucket or not new.is_quota)
 
 
 def _newest(charges, most):

@@ -78,3 +78,46 @@ def test_a_replaced_quota_gives_back_a_refunded_call_that_a_restore_gave_it(run)
     run.lose_redis_under_traffic("emptied", "reserve")
     run.change_plan(0)
     assert used(run, "month", "token_bucket") == 4
+
+
+@pytest.mark.parametrize("refunded", [False, True])
+def test_a_slow_call_from_a_longer_quota_puts_no_bucket_in_debt(run, refunded):
+    begin(run, [(120, "month", "fixed_window")], [(4, "day", "token_bucket")])
+    run.begin_a_slow_call(120)
+    run.empty_redis()
+    run.change_plan(0)
+    run.wait(HOUR)
+    run.end_a_slow_call(refunded)
+    run.periodic_run(1)
+    assert used(run, "day", "token_bucket") == (0 if refunded else 4)
+
+
+def test_a_moment_on_a_small_daily_quota_refunds_nothing_in_sql(run):
+    begin(run, [(120, "month", "fixed_window")], [(4, "day", "fixed_window")])
+    run.call("admit", 20)
+    run.change_plan(0)
+    run.edit_amount(0, 25)
+    run.empty_redis()
+    assert used(run, "day", "fixed_window") == 20
+
+
+def test_a_refund_that_an_outage_delays_reaches_all_that_the_new_limits_replace(run):
+    old = [(120, "hour", "sliding_window"), (4, "day", "leaky_bucket")]
+    begin(run, old, [(25, "hour", "token_bucket"), (4, "month", "token_bucket")])
+    run.begin_a_slow_call(3)
+    run.stop_redis("as it was")
+    run.change_plan(0)
+    run.end_a_slow_call(refunded=True)
+    run.start_redis()
+    assert used(run, "month", "token_bucket") == 0
+
+
+def test_a_short_limit_gives_back_a_call_from_an_outage_that_a_quota_handed_to_it(run):
+    old = [(10, "day", "sliding_window"), (4, "hour", "sliding_log")]
+    begin(run, old, [(10, "hour", "token_bucket")])
+    run.stop_redis("as it was")
+    run.begin_a_slow_call(2)
+    run.change_plan(0)
+    run.start_redis()
+    run.end_a_slow_call(refunded=True)
+    assert used(run, "hour", "token_bucket") == 0

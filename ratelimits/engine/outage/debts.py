@@ -1,7 +1,8 @@
 """What Redis has missed, and is to be told when it is back."""
 
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from typing import NamedTuple
 
 from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, REQUESTS, Counter
@@ -13,11 +14,15 @@ MAX_DEBTS = 100_000
 QUARTER_HOUR = 900  # every calendar window, in any time zone, starts on one
 
 
-class Debts:
-    """What an outage served that quotas have not seen, and the refunds that Redis has missed.
+class Debt(NamedTuple):
+    counters: list[Counter]
+    subject: str
+    when: int  # the Unix millisecond at which its units were spent, or 0 if that is not known
+    units: int  # below zero for a refund
 
-    Each has the Unix millisecond at which its units were spent, or 0 if that is not known.
-    """
+
+class Debts:
+    """What an outage served that quotas have not seen, and the refunds that Redis has missed."""
 
     def __init__(self) -> None:
         self._owed: dict[tuple[Counter, str, int], int] = {}
@@ -56,10 +61,18 @@ class Debts:
             if units and (key in self._owed or len(self._owed) < MAX_DEBTS):
                 self._owed[key] = self._owed.get(key, 0) + units
 
-    def take(self) -> Iterator[tuple[Counter, str, int, int]]:
+    def take(self) -> list[Debt]:
+        """Those of one family come together, as only all of it can tell the limits it replaced."""
         with self._lock:
             owed, self._owed = self._owed, {}
-        return ((*key, units) for key, units in owed.items() if units)
+        alike: dict[object, list[Debt]] = defaultdict(list)
+        for (counter, subject, when), units in owed.items():
+            family = counter.group, counter.family, counter.family_size
+            debts = alike[family, subject, when, units]
+            if not debts or any(other.id == counter.id for other in debts[-1].counters):
+                debts.append(Debt([], subject, when, units))
+            debts[-1].counters.append(counter)
+        return [debt for debts in alike.values() for debt in debts if debt.units]
 
 
 def _units(counter: Counter, cost: int) -> int:

@@ -64,14 +64,18 @@ local function newest(history, most)
   return kept
 end
 
--- What a longer record hands to a shorter limit, which never starts in debt. That record keeps
--- times coarsely. A quota takes the latest, so that it grants nothing twice. A limit of under a day
--- takes the earliest, or it would find two hours of a steady client's calls in one.
-local function shortened(history, counter)
+-- What a longer record hands to a shorter limit. That record keeps times coarsely. A quota takes
+-- the latest, so that it grants nothing twice. A limit of under a day takes the earliest, or it would
+-- find two hours of a steady client's calls in one.
+--
+-- Only a quota's window can start in debt. A bucket would take many periods to pay that off, and
+-- does not know which of its own units are recent.
+local function shortened(history, source, counter)
   for _, charge in ipairs(history) do
     charge.time, charge.drains_from = counter.period < DAY and charge.early or charge.time, nil
   end
-  return newest(history, counter.capacity)
+  local has_bucket = operations_of(source).redate or algorithm(counter.kind).redate
+  return (counter.period < DAY or has_bucket) and newest(history, counter.capacity) or history
 end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
@@ -102,7 +106,7 @@ function carry.first_record(new, entries, in_force, now, restored)
   end
   for _, source in ipairs(sources(new, entries, in_force, now)) do
     local history = history_of(source)
-    if source.period > new.period then history = shortened(history, counter) end
+    if source.period > new.period then history = shortened(history, source, counter) end
     local units, lasts = used(replay(history, counter, now), counter, now)
     local is_best = units > most or (units == most and lasts > longest)
     local is_in_sql = source.period >= DAY and source.period ~= new.period

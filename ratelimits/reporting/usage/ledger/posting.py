@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
-from ratelimits.reporting.usage.ledger.takeover import take_over
+from ratelimits.reporting.usage.ledger.takeover import share_of, take_over
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -176,7 +176,8 @@ class Books:
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
-                    billing.follow(self.ledger(old), spent.first, units or 0, bill)
+                    taken = share_of(self.ledger(old), counter, spent.first, units or 0)
+                    billing.follow(self.ledger(old), spent.first, taken, bill)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ratelimits.engine.counters import Counter
+from ratelimits.engine.rates import BUCKETS
 from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.rows import MAX_USED
 
@@ -22,14 +24,26 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         heir.entries, heir.ends = filled.entries, filled.ends
 
 
+def share_of(heir: Ledger, source: Counter, at: int, units: int) -> int:
+    """What it takes of a charge to another quota, which may have come before its takeover."""
+    if at <= heir.latest and _takes_no_debt(heir, source):
+        return min(units, max(heir.spare(at), 0))
+    return units
+
+
+def _takes_no_debt(heir: Ledger, source: Counter) -> bool:
+    """Whether it takes only as many of the newest units as fit: see `shortened` in carry.lua."""
+    has_bucket = heir.is_bucket or source.rate.algorithm in BUCKETS
+    return has_bucket and source.rate.period > heir.counter.rate.period
+
+
 def _filled_from(source: Ledger, heir: Ledger, at: int) -> Ledger:
     filled = replace(heir, entries=[[at, 0]], included=None, edits=[], ended=[])
     taken = [entry for entry in source.entries if entry[0] >= heir.begins]
     if taken and source.is_bucket and heir.drains > source.drains:
         last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
         taken = heir.bucket.at_level(source.bucket.level(taken, last), last)
-    # Of a longer one only the newest units, so that the heir never starts in debt.
-    room = heir.counter.rate.capacity if source.period > heir.period else MAX_USED
+    room = heir.counter.rate.capacity if _takes_no_debt(heir, source.counter) else MAX_USED
     excess = sum(units for _, units in taken) - room
     for first, units in taken:
         filled.add(heir.counter, first, max(units - max(excess, 0), 0))

@@ -58,7 +58,12 @@ class Leftovers(NamedTuple):
 def gather(batches: Sequence[Batch], counting: Store) -> Leftovers:
     """While Redis is down, this takes the refunds that it is owed out of the store."""
     debts = counting.debts.take() if counting.is_down else ()
-    refunds = [(json.dumps(c.dump()), who, at, -units) for c, who, at, units in debts if units < 0]
+    refunds = [
+        (json.dumps(counter.dump()), subject, at, -units)
+        for counters, subject, at, units in debts
+        for counter in counters
+        if units < 0
+    ]
     return Leftovers(secrets.token_hex(16), batches, refunds)
 
 
