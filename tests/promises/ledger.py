@@ -314,8 +314,8 @@ class Ledger:
                 )
                 charge.known_to -= set(buckets)
         self._replaced = {x: until for x, until in self._replaced.items() if x.is_quota}
-        for limit in self.amounts:  # SQL has each quota under one algorithm
-            self._replaced = {x: at for x, at in self._replaced.items() if x[:2] != limit[:2]}
+        latest = {x[:2]: x for x in (*self._replaced, *self.amounts)}  # SQL has one algorithm
+        self._replaced = {x: at for x, at in self._replaced.items() if x == latest[x[:2]]}
 
     def _window(self, limit, now):
         last = self._windows.get(limit, Window(0, 0))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.promises.ledger import HOUR, Limit
+from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
 
 TOKENS = (120, "minute", "fixed_window")
@@ -121,3 +121,28 @@ def test_a_short_limit_gives_back_a_call_from_an_outage_that_a_quota_handed_to_i
     run.start_redis()
     run.end_a_slow_call(refunded=True)
     assert used(run, "hour", "token_bucket") == 0
+
+
+def test_an_earlier_algorithm_that_returns_after_a_restore_is_whole_by_the_next_run(run):
+    begin(run, [(30, "month", "sliding_window")], [(30, "month", "token_bucket")])
+    run.call("admit", 20)
+    run.change_plan(0)
+    run.wait(9 * DAY)
+    run.call("admit", 1)
+    run.empty_redis()
+    run.change_plan(0)
+    run.periodic_run(1)
+    assert used(run, "month", "sliding_window") == 21
+
+
+def test_a_refund_under_a_short_limit_takes_no_other_call_off_a_restored_quota(run):
+    begin(run, [(25, "month", "sliding_window")], [(10, "hour", "token_bucket")])
+    run.call("admit", 7)
+    run.wait(DAY)
+    run.change_plan(0)
+    run.begin_a_slow_call(7)
+    run.empty_redis()
+    run.begin_a_slow_call(1)
+    run.end_a_slow_call(refunded=True)
+    run.change_plan(0)
+    assert used(run, "month", "sliding_window") == 8

@@ -39,11 +39,11 @@ class PaidCall(NamedTuple):
                 yield meter, counted, units
 
     def holds(self) -> dict[str, Estimate]:
-        """By meter."""
+        """By meter. A plan's short limits have one for any quota that they have replaced."""
         return {
-            meter: Estimate.begin(quotas, self.paid, units)
+            meter: Estimate.begin(holders, self.paid, units)
             for meter, counted, units in self.by_meter()
-            if units and (quotas := [pair for pair in counted if pair[0].is_quota])
+            if units and (holders := [(c, who) for c, who in counted if c.is_quota or c.carries])
         }
 
     def final_charges(
