@@ -146,3 +146,14 @@ def test_a_refund_under_a_short_limit_takes_no_other_call_off_a_restored_quota(r
     run.end_a_slow_call(refunded=True)
     run.change_plan(0)
     assert used(run, "month", "sliding_window") == 8
+
+
+def test_a_call_that_a_rebuild_left_out_is_put_back_in_that_quota_alone(run):
+    fixed = [(25, "day", "fixed_window"), (25, "month", "fixed_window")]
+    begin(run, fixed, [(10, "month", "sliding_window")])
+    run.begin_a_slow_call(2)
+    run.empty_redis()
+    run.change_plan(0)
+    run.begin_a_slow_call(3)
+    run.change_plan(0)
+    assert used(run, "day", "fixed_window") == 5

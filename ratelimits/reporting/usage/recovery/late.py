@@ -5,6 +5,7 @@ Redis. A unit that is in doubt is left out, so Redis never gets too much, and th
 makes up for it.
 """
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -152,8 +153,8 @@ class _Lead:
 
     def _amend(self, estimate: Spent, units: int) -> None:
         """Have Redis add them at the estimate's own time, or take them off if they are negative."""
-        which = {"counter": estimate.counter, "at": estimate.first}
-        Refund.objects.create(subject=self.subject, units=-units, **which)
+        apart = json.dumps(counter_of(estimate.counter).apart().dump())
+        Refund.objects.create(counter=apart, subject=self.subject, at=estimate.first, units=-units)
 
     def pass_on_debt(self, held: Iterable[Hold]) -> None:
         """Once the ends from before the checkpoint are in, the lead must cover the holds too."""
