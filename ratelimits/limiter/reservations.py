@@ -93,9 +93,9 @@ class Reservation:
             if units > held:
                 amounts = [(more.at, units - held)]
                 rest = Charge(billed.payer.counted, amounts, owed=more.owed, reserved_at=since)
-            self._tally(covered, first, ended, rest)
             if rest and billed != self._in_force:  # or SQL would go on with the old terms
                 self._in_force.payer.tally(Charge(self._in_force.payer.counted, [(more.at, 0)]))
+            self._tally(covered, first, ended, rest)
 
     def _tally(self, covered: int, in_redis: bool, ended: Estimate, extra: Charge | None) -> None:
         estimate = ended if ended.units else None

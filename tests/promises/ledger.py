@@ -293,6 +293,10 @@ class Ledger:
     def _may_be_rolled_back(self, limit):
         return not limit.is_quota or limit in self._took_rolled_back
 
+    def lose_dates(self):
+        for charge in self.charges:
+            charge.dated = False
+
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
         self.redis_up, self._before_outage = redis_up, set(self._ever)
@@ -300,8 +304,8 @@ class Ledger:
         logs = [
             x for x, ends in self._replaced.items() if x.algorithm == "sliding_log" and ends > now
         ]
+        self.lose_dates()
         for charge in self.charges:
-            charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):
                 charge.latest = now  # and only the level of a bucket
             if any(x.is_quota and x.meter == charge.meter for x in logs):

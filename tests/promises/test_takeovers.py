@@ -2,8 +2,11 @@
 
 import pytest
 
+from ratelimits import limiter
+from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
+from tests.support.policy import make_account, make_plan
 
 TOKENS = (120, "minute", "fixed_window")
 
@@ -157,3 +160,46 @@ def test_a_call_that_a_rebuild_left_out_is_put_back_in_that_quota_alone(run):
     run.begin_a_slow_call(3)
     run.change_plan(0)
     assert used(run, "day", "fixed_window") == 5
+
+
+def test_a_bucket_that_returns_has_all_of_a_call_that_began_meanwhile(run):
+    month = (120, "month", "fixed_window")
+    begin(run, [month, (4, "day", "token_bucket")], [month])
+    run.call("admit", 2)
+    run.change_plan(0)
+    run.begin_a_slow_call(6)
+    run.change_plan(0)
+    run.empty_redis()
+    assert used(run, "day", "token_bucket") == 8
+
+
+def test_a_hold_that_an_heir_is_given_hides_none_of_its_own_calls(run):
+    begin(run, [(120, "hour", "sliding_window")], [(120, "month", "sliding_window")])
+    run.begin_a_slow_call(100)
+    run.edit_period(0, "month")
+    run.lose_redis_under_traffic("emptied", "call")
+    run.end_a_slow_call(refunded=True)
+    assert used(run, "month", "sliding_window") == 12
+
+
+def test_what_an_estimate_did_not_cover_is_owed_to_a_bucket_that_no_call_has_opened(run):
+    run.begin((120, "month", "token_bucket"), (4, "day", "token_bucket"))
+    run.reserve(1)
+    run.change_plan(HOUR)
+    run.wait(7 * HOUR)
+    run.settle(8, retried=False)
+    run.empty_redis()
+    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "day", "token_bucket")] == 7
+
+
+def test_two_new_billing_days_leave_a_short_month_short(site):
+    account = make_account(make_plan("310/month"))
+    assert limiter.admit(account)
+    site.run_for(periodic.INTERVAL)
+    for billing_day in (29, 15):
+        assert limiter.admit(account)
+        account.billing_day = billing_day
+        account.save()
+    site.wait(25 * DAY)  # into April, whose first 14 days are left of a period of 31
+    periodic.run()
+    assert [quota.amount for quota in account.usage()] == [140]

@@ -82,7 +82,7 @@ return function(record, counter, now)
     local first = used > 0 and operations.first_charge(record) or 0
     local began_later = used == 0 and ends ~= now + reset or charges[1] and charges[1].time < first
     if ends <= now or (total <= used and not (forgot or began_later)) then return end
-    add(0, 0, ends, forgot and share)
+    add(0, 0, ends, (forgot or ends ~= now + reset) and share)
     local so_far = 0
     for _, charge in ipairs(charges) do
       so_far = so_far + charge.units

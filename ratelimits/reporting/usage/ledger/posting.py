@@ -176,8 +176,8 @@ class Books:
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
-                    taken = share_of(self.ledger(old), counter, spent.first, units or 0)
-                    billing.follow(self.ledger(old), spent.first, taken, bill)
+                    ledger = self.ledger(old)
+                    billing.follow(ledger, spent.first, share_of(ledger, spent, units or 0), bill)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first

@@ -45,6 +45,7 @@ class Repaired(NamedTuple):
     was_restored: bool  # it was raised or rebuilt
     was_owed: bool
     matched_ledger: bool  # as in Checkpoint
+    inherited: int  # of `used`: what it was given of the holds on other limits of its family
 
 
 def current(using: str) -> QuerySet[Checkpoint]:
@@ -113,13 +114,16 @@ def _may_hide_loss(row: Quota, lost_at: float, now: int) -> bool:
 
 
 def _read_lead(repaired: Repaired, credits: Iterable[Quota]) -> tuple[int, int]:
-    """Redis's time, and how many more units it then has than the quota's and credits' ledgers."""
+    """Redis's time, and how many more units it then has than the quota's and credits' ledgers.
+
+    Another limit's holds are left out, since their ends never come off this lead.
+    """
     row, at, used, *_ = repaired
     ledgers = [Ledger.of(each) for each in (row, *credits)]
     if ledgers[0].counter.credits:  # all at one instant, since either may pay for a call
         seen = store().amend(Budget.apart(ledgers[0].in_redis), row.subject, PEEK)
         at, used = int(seen.at), sum(each.used for each in (seen.readings[0], *seen.credits))
-    return at, max(used - sum(ledger.used(at) for ledger in ledgers), 0)
+    return at, max(used - repaired.inherited - sum(ledger.used(at) for ledger in ledgers), 0)
 
 
 def write(using: str, points: Iterable[Checkpoint]) -> None:

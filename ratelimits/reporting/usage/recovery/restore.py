@@ -1,6 +1,7 @@
 """Bringing the quotas in Redis up to their ledgers in SQL."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
@@ -85,11 +86,15 @@ def _repair_all(using: str, stored: BySubject, due: BySubject, held: Collection[
     afresh, rebuilt_for = _with_credits(rebuilt), {row.subject for row in rebuilt}
     to_add = {*exposed, *(hold for hold in held if hold.subject in rebuilt_for)}
     with_holds = holds.preview(using, {h.subject: stored[h.subject] for h in to_add}, to_add)
+    own = Counter[int | None]()
+    for hold in to_add:
+        own[holds.place_of(hold)] += hold.units
     repairs: list[Repaired] = []
     for subject, rows in due.items():
         with contextlib.suppress(Unavailable):
             for row in rows:
-                repairs.append(_repair(row, with_holds.get(subject), row.digest in afresh, lost_at))
+                books, is_rebuilt = with_holds.get(subject), row.digest in afresh
+                repairs.append(_repair(row, books, own[row.digest], is_rebuilt, lost_at))
     write(using, [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
@@ -125,16 +130,21 @@ def _is_rebuilt(row: Quota, misplaced: Collection[int]) -> bool:
     return row.repair == Quota.Repair.REBUILD or (row.digest in misplaced and Ledger.of(row).slides)
 
 
-def _repair(row: Quota, with_holds: posting.Books | None, afresh: bool, lost_at: float) -> Repaired:
+def _repair(
+    row: Quota, with_holds: posting.Books | None, own: int, afresh: bool, lost_at: float
+) -> Repaired:
+    """`own` is the units of those holds that were made on this very quota."""
     ledger = Ledger.of(row)
     raised = with_holds.ledger(ledger.counter) if with_holds else ledger
     if afresh or any(at <= lost_at for at, _ in raised.undated):
         raised = raised.with_undated()
     now = clock.now() * 1000
-    decision = _raise(row.subject, raised, afresh, max(raised.used(now) - ledger.used(now), 0))
+    reserved = max(raised.used(now) - ledger.used(now), 0)
+    decision = _raise(row.subject, raised, afresh, reserved)
     restored, used = afresh or decision.raised > 0, decision.readings[0].used
     matched = afresh or (not ledger.slides and (restored or used == raised.used(decision.at)))
-    repaired = Repaired(row, int(decision.at), used, restored, row.owed > 0, matched)
+    inherited = max(reserved - own, 0)
+    repaired = Repaired(row, int(decision.at), used, restored, row.owed > 0, matched, inherited)
     row.repair, row.owed = Quota.Repair.NONE, 0
     if ledger.counter.credit:
         row.surplus = 0 if restored else row.surplus
