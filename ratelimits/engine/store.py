@@ -276,8 +276,9 @@ class Store:
             try:
                 self.amend(Budget.alone(*counters), subject, CHARGE, units, 1, when)
             except Unavailable as failure:
-                for counter in () if failure.maybe_ran else counters:
-                    self.debts.owe(counter, subject, when, units)
+                if not failure.maybe_ran:
+                    for counter in counters:
+                        self.debts.owe(counter, subject, when, units)
             for counter in counters:
                 if units < 0 and counter.is_quota:
                     Shares.record.lowered(counter, subject, when)

@@ -30,6 +30,14 @@ def test_a_refund_that_an_outage_has_delayed(clock):
     assert used(month) == [3]
 
 
+def test_equal_debts_from_two_plans_are_each_paid():
+    day, month = limit("10/day"), limit("100/month")
+    for budget in (day, month):
+        store().debts.owe(budget.counters[0], "k", 0, 1)
+    store().pay_debts()
+    assert [used(month), used(day)] == [[2], [2]]
+
+
 def test_a_limit_that_took_a_part_from_another_heir_stays_spent(clock):
     day = limit("20/day", "token_bucket")
     at = run(limit("1000/week", "sliding_window"), HIT, 10).at

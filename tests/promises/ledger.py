@@ -172,8 +172,12 @@ class Ledger:
         self._let_buckets_drain(now)
         self.note_amounts(now, amounts)
         gone, new = self.amounts.keys() - amounts.keys(), amounts.keys() - self.amounts.keys()
+        anew = {limit for limit in new if self._replaced.get(limit, 0) <= now}
+        self._debtless, self._took_rolled_back = (
+            self._debtless - anew,
+            self._took_rolled_back - anew,
+        )
         for charge in self.charges:
-            anew = {limit for limit in new if self._replaced.get(limit, 0) <= now}
             charge.known_to -= anew
             charge.earliest = {x: at for x, at in charge.earliest.items() if x not in anew}
         for back in (x for x in new if self._replaced.get(x, 0) > now):
@@ -293,9 +297,9 @@ class Ledger:
     def _may_be_rolled_back(self, limit):
         return not limit.is_quota or limit in self._took_rolled_back
 
-    def lose_dates(self):
+    def lose_dates(self, meter):
         for charge in self.charges:
-            charge.dated = False
+            charge.dated &= charge.meter != meter
 
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
@@ -304,8 +308,8 @@ class Ledger:
         logs = [
             x for x, ends in self._replaced.items() if x.algorithm == "sliding_log" and ends > now
         ]
-        self.lose_dates()
         for charge in self.charges:
+            charge.dated = False
             if any(x.is_bucket and x.is_quota and x.meter == charge.meter for x in self._ever):
                 charge.latest = now  # and only the level of a bucket
             if any(x.is_quota and x.meter == charge.meter for x in logs):

@@ -435,7 +435,7 @@ class Promises(RuleBasedStateMachine):
         in_force = self._in_force()
         for old in self.ledger.amounts.keys() - in_force.keys():
             if old.is_quota and not old.is_fixed and any(new[:2] == old[:2] for new in in_force):
-                self.ledger.lose_dates()
+                self.ledger.lose_dates(old.meter)
                 self._limits(old.meter)
 
     @precondition(lambda self: self.site.redis_up)

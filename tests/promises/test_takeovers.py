@@ -3,9 +3,12 @@
 import pytest
 
 from ratelimits import limiter
+from ratelimits.models import Quota
 from ratelimits.reporting import periodic
+from ratelimits.reporting.usage.ledger import Ledger
 from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
+from tests.promises.site import SlowCall
 from tests.support.policy import make_account, make_plan
 
 TOKENS = (120, "minute", "fixed_window")
@@ -203,3 +206,46 @@ def test_two_new_billing_days_leave_a_short_month_short(site):
     site.wait(25 * DAY)  # into April, whose first 14 days are left of a period of 31
     periodic.run()
     assert [quota.amount for quota in account.usage()] == [140]
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window"])
+@pytest.mark.parametrize("longer", ["month", "year"])
+def test_a_week_takes_over_its_own_days_and_no_others(site, longer, algorithm):
+    account = make_account(make_plan({"rate": f"1000/{longer}", "algorithm": "fixed_window"}))
+    for cost, days in ((600, 9), (30, 3), (4, 0)):  # Saturday, the Monday after next, and Thursday
+        assert limiter.admit(account, cost=cost)
+        site.wait(days * DAY or 1)
+    account.change_plan(make_plan({"rate": "500/week", "algorithm": algorithm}, slug="weekly"))
+    assert limiter.admit(account)
+    site.run_for(periodic.INTERVAL)
+    assert [quota.used for quota in account.usage()] == [35]
+
+
+def test_a_slow_call_that_credits_paid_for_takes_nothing_off_a_new_bucket(site):
+    account = make_account(make_plan("20/month"))
+    account.credits.create(meter="cost", units=100)
+    assert limiter.admit(account, cost=14)
+    site.wait(5 * DAY)
+    assert limiter.admit(account, cost=6)
+    site.run_for(periodic.INTERVAL)
+    call = SlowCall(account, 30)
+    site.wait(10)
+    account.change_plan(make_plan({"rate": "10/day", "algorithm": "token_bucket"}, slug="daily"))
+    site.run_for(periodic.INTERVAL)
+    call.end()
+    site.run_for(periodic.INTERVAL)
+    assert limiter.admit(account, cost=10)  # of which the bucket has room for 4
+    site.run_for(periodic.INTERVAL)
+    assert account.statement().lines["cost"].from_credits == 30 + 6
+
+
+def test_reservations_that_end_newest_first_leave_a_ledger_small(site):
+    account = make_account(make_plan("1000/month"))
+    held = []
+    for _ in range(10):
+        held.append(limiter.reserve(account, 5))
+        site.wait(1)
+    for reservation in reversed(held):
+        reservation.settle(3)
+        periodic.run()
+    assert len(Ledger.of(Quota.objects.get()).entries) <= 2

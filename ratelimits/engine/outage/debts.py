@@ -69,7 +69,8 @@ class Debts:
         for (counter, subject, when), units in owed.items():
             family = counter.group, counter.family, counter.family_size
             debts = alike[family, subject, when, units]
-            if not debts or any(other.id == counter.id for other in debts[-1].counters):
+            ids = {other.id for other in debts[-1].counters} if debts else set()
+            if not ids or counter.id in ids or len(ids) == counter.family_size:
                 debts.append(Debt([], subject, when, units))
             debts[-1].counters.append(counter)
         return [debt for debts in alike.values() for debt in debts if debt.units]

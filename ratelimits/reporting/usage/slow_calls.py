@@ -39,7 +39,7 @@ class PaidCall(NamedTuple):
                 yield meter, counted, units
 
     def holds(self) -> dict[str, Estimate]:
-        """By meter. A plan's short limits have one for any quota that they have replaced."""
+        """By meter. Short limits are among them, for any quota that they have replaced."""
         return {
             meter: Estimate.begin(holders, self.paid, units)
             for meter, counted, units in self.by_meter()

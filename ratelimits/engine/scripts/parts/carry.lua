@@ -65,14 +65,20 @@ local function newest(history, most)
 end
 
 -- What a longer record hands to a shorter limit. That record keeps times coarsely. A quota takes
--- the latest, so that it grants nothing twice. A limit of under a day takes the earliest, or it would
--- find two hours of a steady client's calls in one.
+-- the latest, so that it grants nothing twice. A limit of under a day takes the earliest, or it
+-- would find two hours of a steady client's calls in one. So does a quota, for a time that is not
+-- known to a day, or a week would get a month's use. SQL has those days, and raises it.
 --
 -- Only a quota's window can start in debt. A bucket would take many periods to pay that off, and
 -- does not know which of its own units are recent.
 local function shortened(history, source, counter)
   for _, charge in ipairs(history) do
-    charge.time, charge.drains_from = counter.period < DAY and charge.early or charge.time, nil
+    if charge.early and counter.period < DAY then
+      charge.time = charge.early
+    elseif charge.early and charge.to - charge.from > DAY then
+      charge.time = charge.from
+    end
+    charge.drains_from = nil
   end
   local has_bucket = operations_of(source).redate or algorithm(counter.kind).redate
   return (counter.period < DAY or has_bucket) and newest(history, counter.capacity) or history

@@ -53,7 +53,7 @@ class Ledger:
     edits: list[Edit] = field(default_factory=list)  # in its window, oldest first
     # The `begins`, `ends` and `share` of a fixed window that another algorithm has interrupted.
     interrupted: tuple[int, int, float] | None = None
-    capped_at: int = 0  # when it took over no more of a longer quota's use than it holds
+    debtless_at: int = 0  # when it took over from a quota that may not put it in debt
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
     held_since: int | None = None  # a sliding one keeps the entries that such a hold is judged by
@@ -90,7 +90,7 @@ class Ledger:
     def _fields(self) -> list[Any]:
         included = self.included and [self.included.ends, *self.included._fields()]
         edits = [*map(astuple, self.edits)]
-        seldom = [included, self.undated, self.set_aside, edits, self.interrupted, self.capped_at]
+        seldom = [included, self.undated, self.set_aside, edits, self.interrupted, self.debtless_at]
         always = [self.begins, self.entries, self.share, self.latest]
         return always + seldom if any(seldom) else always
 
@@ -253,7 +253,8 @@ class Ledger:
         elif self.counter.credit:  # its window never ends, and nothing takes over from it
             self.entries = [[opened, self.used(at) + units]]
         else:
-            self.entries = slices.with_charge(self.entries, at, units, self._width, calendar)
+            spent = [entry for entry in self.entries if entry[1]]
+            self.entries = slices.with_charge(spent, at, units, self._width, calendar)
         if opened < self.entries[0][0]:  # Redis refunds no hold from before a window's first entry
             self.entries.insert(0, [opened, 0])
 

@@ -103,15 +103,15 @@ def charge(ledger: Ledger, terms: Terms, at: int, units: int, due: Due, drawn: i
     return bill
 
 
-def follow(ledger: Ledger, at: int, units: int, bill: Bill) -> None:
-    """Add a charge that another quota of its family took, as it was paid for there."""
+def follow(ledger: Ledger, at: int, units: int, bill: Bill, room: int) -> None:
+    """Add what it has `room` for of another quota's charge, as that was paid for there."""
     last = ledger.edits[-1] if ledger.edits else None
     if not last or (at >= last.at and last.heir != bill.payer):
         _note_edit(ledger, at, bill.payer)
     if units:
         prepaid = bill.from_credits if ledger.counter.billed else 0
-        ledger.add(ledger.counter, at, units - prepaid)
-        ledger.exclude(at, bill.units - prepaid)
+        ledger.add(ledger.counter, at, taken := min(units - prepaid, room))
+        ledger.exclude(at, min(bill.units - prepaid, taken))
         if at >= ledger.begins:
             _note_bill(ledger, _edits_after(ledger, at), at, units, bill)
 

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
-from ratelimits.reporting.usage.ledger.takeover import share_of, take_over
+from ratelimits.reporting.usage.ledger.takeover import room_for, take_over
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -177,7 +177,7 @@ class Books:
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
                     ledger = self.ledger(old)
-                    billing.follow(ledger, spent.first, share_of(ledger, spent, units or 0), bill)
+                    billing.follow(ledger, spent.first, units or 0, bill, room_for(ledger, spent))
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first

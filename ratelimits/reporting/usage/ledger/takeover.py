@@ -20,18 +20,18 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
     replaced = (old if old.period > heir.period else old.with_undated() for old in replaced)
     source = max(replaced, key=weight, default=Ledger(heir.counter))
     filled = _filled_from(source, heir, at)
-    heir.capped_at = at if _takes_no_debt(heir, source.counter) else 0
+    heir.debtless_at = at if _takes_no_debt(heir, source.counter) else 0
     if filled.used(at) >= heir.used(at):  # its last algorithm may have left it the same use
         heir.included = _filled_from(source.included, heir, at) if source.included else None
         heir.entries, heir.ends = filled.entries, filled.ends
 
 
-def share_of(heir: Ledger, spent: Spent, units: int) -> int:
-    """What it takes of a charge to another quota, which may be from before its takeover."""
-    is_earlier = spent.first <= heir.capped_at and not spent.reserved_at
+def room_for(heir: Ledger, spent: Spent) -> int:
+    """The most that it takes of a charge to another quota, which may be from before its takeover."""
+    is_earlier = spent.first <= heir.debtless_at and not spent.reserved_at
     if is_earlier and _takes_no_debt(heir, counter_of(spent.counter)):
-        return min(units, max(heir.spare(spent.first), 0))
-    return units
+        return max(heir.spare(spent.first), 0)
+    return MAX_USED
 
 
 def _takes_no_debt(heir: Ledger, source: Counter) -> bool:

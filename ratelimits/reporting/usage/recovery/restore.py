@@ -1,7 +1,7 @@
 """Bringing the quotas in Redis up to their ledgers in SQL."""
 
 import contextlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import router
@@ -86,15 +86,15 @@ def _repair_all(using: str, stored: BySubject, due: BySubject, held: Collection[
     afresh, rebuilt_for = _with_credits(rebuilt), {row.subject for row in rebuilt}
     to_add = {*exposed, *(hold for hold in held if hold.subject in rebuilt_for)}
     with_holds = holds.preview(using, {h.subject: stored[h.subject] for h in to_add}, to_add)
-    own = Counter[int | None]()
+    held_on: dict[int | None, int] = defaultdict(int)  # units, by Quota.digest
     for hold in to_add:
-        own[holds.place_of(hold)] += hold.units
+        held_on[holds.place_of(hold)] += hold.units
     repairs: list[Repaired] = []
     for subject, rows in due.items():
         with contextlib.suppress(Unavailable):
             for row in rows:
                 books, is_rebuilt = with_holds.get(subject), row.digest in afresh
-                repairs.append(_repair(row, books, own[row.digest], is_rebuilt, lost_at))
+                repairs.append(_repair(row, books, held_on[row.digest], is_rebuilt, lost_at))
     write(using, [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
