@@ -14,6 +14,7 @@ from ratelimits.core.decide import subjects_of
 from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.drf.base import CallerView
 from ratelimits.engine import io
+from ratelimits.engine.counters import Counter
 from ratelimits.engine.decision import Reading
 from ratelimits.engine.store import store
 from ratelimits.http.admissions import admissions_of, django_request
@@ -23,6 +24,7 @@ from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, overridden, plan_of
 from ratelimits.policy.snapshot import Snapshot
+from ratelimits.reporting.billing.overage import overage_so_far
 from ratelimits.subjects import Kind
 from ratelimits.views.contract import Json, contract
 
@@ -68,12 +70,12 @@ def _read(request: Request, snapshot: Snapshot, caller: Caller) -> Json:
         return {}
     subjects = subjects_of(caller, effective, origin)
     decision = io.run(store().peek(False, enforced, subjects))
-    readings = {reading.counter: reading for reading in decision.readings}
+    readings = {_name(reading.counter): reading for reading in decision.readings}
     usual = EffectiveLimits(snapshot, effective.plan, effective.limits).budget.counters
     amounts = {counter.limit_id: counter.rate.amount for counter in usual}
     limits = [
         contract(snapshot).limit(effective, counter)
-        | _state(readings[counter], decision.at / 1000)
+        | _state(readings[_name(counter)], subjects[counter.per], decision.at / 1000)
         | {"override": _override(snapshot, caller, counter.limit_id, counter.rate.amount, amounts)}
         for counter in enforced.counters
     ]
@@ -81,14 +83,20 @@ def _read(request: Request, snapshot: Snapshot, caller: Caller) -> Json:
     return {"limits": limits, "credits": credits, "degraded": decision.degraded}
 
 
-def _state(reading: Reading, now: float) -> Json:
+def _name(counter: Counter) -> tuple[int, str, int]:
+    """A reading's counter has a smaller amount in a short window."""
+    return counter.per, counter.group, counter.id
+
+
+def _state(reading: Reading, subject: str, now: float) -> Json:
     rate = reading.counter.rate
     reset = reading.reset_after if rate.period else None  # nobody knows when a slot is freed
     return {
+        "amount": rate.amount,
         "used": reading.used,
         "remaining": reading.remaining,
         "debt": max(reading.used - rate.capacity - reading.overage, 0),
-        "overage": reading.overage,
+        "overage": overage_so_far(subject, reading),
         "reset": None if reset is None else math.ceil(reset),
         "reset_at": None if reset is None else _moment(now + reset),
     }

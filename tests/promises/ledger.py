@@ -399,7 +399,7 @@ def _handed_over(charges, old, new, amount):
 
 
 def _takes_no_debt(old, new):
-    return old.seconds > new.seconds and (old.is_bucket or new.is_bucket or not new.is_quota)
+    return old.seconds > new.seconds and (new.is_bucket or not new.is_quota)
 
 
 def _newest(charges, most):

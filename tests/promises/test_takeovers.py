@@ -8,7 +8,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.ledger import Ledger
 from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
-from tests.promises.site import SlowCall
+from tests.promises.site import RECOVERY, SlowCall
 from tests.support.policy import make_account, make_plan
 
 TOKENS = (120, "minute", "fixed_window")
@@ -249,3 +249,17 @@ def test_reservations_that_end_newest_first_leave_a_ledger_small(site):
         reservation.settle(3)
         periodic.run()
     assert len(Ledger.of(Quota.objects.get()).entries) <= 2
+
+
+@pytest.mark.parametrize("monthly", ["fixed_window", "token_bucket"])
+@pytest.mark.parametrize("daily", ["sliding_window", "token_bucket"])
+def test_a_small_daily_plan_on_the_way_to_a_larger_one_refunds_nothing(site, monthly, daily):
+    account = make_account(make_plan({"rate": "1000/month", "algorithm": monthly}))
+    assert limiter.admit(account, cost=300)
+    for slug, limit in (("small", {"rate": "50/day", "algorithm": daily}), ("large", "500/day")):
+        account.change_plan(make_plan(limit, slug=slug))
+        site.wait(RECOVERY)
+    assert [quota.used for quota in account.usage()] == [300]
+    site.redis.client.flushall()
+    site.wait(RECOVERY)
+    assert [quota.used for quota in account.usage()] == [300]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
+from django.db import Error
 from django.db.models import Sum
 
 from ratelimits.conf import conf
@@ -40,6 +41,24 @@ def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Co
     return found
 
 
+def overage_so_far(subject: str, live: Reading) -> int:
+    """Of one quota, with no lock. What its ledger has yet to get is judged by today's amount."""
+    if live.counter.overage == 0:
+        return 0
+    try:
+        ledger, now = _ledger(subject, live.counter), clock.now() * 1000
+    except Error:
+        return live.overage
+    billed = ledger.paid_apart(now)
+    return billed + max(live.used - max(ledger.used(now), live.counter.rate.capacity + billed), 0)
+
+
+def _ledger(subject: str, quota: Counter) -> Ledger:
+    running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
+    row = running.filter(digest=place(quota, subject)).first()
+    return Ledger.of(row) if row else Ledger(quota)
+
+
 def _may_be_unstored(account: Account, live: Iterable[Reading]) -> bool:
     """Storing what waits takes the lock on history, which most accounts can do without."""
     if any(quota.serves_past_amount or used > quota.rate.capacity for quota, used, _ in live):
@@ -56,9 +75,7 @@ def _of_meter(account: Account, quota: Counter) -> int:
 
 def _of_label(account: Account, quota: Counter) -> int:
     """A statement has one figure for all labels, but each ledger keeps its part."""
-    running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
-    row = running.filter(digest=place(quota, account.subject)).first()
-    return Ledger.of(row).paid_apart(clock.now() * 1000) if row else 0
+    return _ledger(account.subject, quota).paid_apart(clock.now() * 1000)
 
 
 def _window_start(account: Account, quota: Counter) -> datetime:

@@ -72,6 +72,8 @@ def _message(news: Reached, account: Account, credits: int) -> messages.Message:
         zone = ZoneInfo(calendar_of(account.time_zone, account.billing_day).time_zone)
         words["resets"] = f"{datetime.fromisoformat(resets_at).astimezone(zone):%Y-%m-%d %H:%M %Z}"
     context = {"account": account, "figures": figures, "name": account.name, **figures, **words}
+    cap = figures.get("max_overage", 0)
+    context["has_overage"] = cap is None or (cap and figures["used"] < figures["amount"] + cap)
     title, body = messages.render([f"customers/{news.event}"], context)
     who = {"id": account.pk, "slug": account.slug, "external_id": account.external_id}
     return messages.Message(title, body, "", news.event, {"account": who, **figures})

@@ -10,7 +10,7 @@ from rest_framework.views import APIView
 from ratelimits import limiter, runtime
 from ratelimits.models import Endpoint, Limit
 from ratelimits.reporting import periodic
-from tests.reporting.billing.books import grant, paid, spend, tokens
+from tests.reporting.billing.books import go_to, grant, paid, spend, tokens
 from tests.support.policy import make_plan, statuses
 
 
@@ -23,6 +23,35 @@ def refusal(account):
     response = account.client.get("/api/lookup/")
     error = response.json()["error"]
     return response.status_code, error["code"], error["limit"], error["meter"], error["quota"]
+
+
+def shown(account, *names):
+    (limit,) = account.client.get("/limits/usage/").json()["limits"]
+    return tuple(limit[name] for name in names)
+
+
+def test_the_usage_view_shows_a_short_periods_own_amount(account_on, mount):
+    mount()
+    acme = account_on(tokens("310/month"))
+    spend(acme, 1)
+    acme.billing_day = 15
+    acme.save()
+    go_to(2, 2)
+    spend(acme, 40)
+    assert shown(acme, "amount", "used", "remaining") == (140, 40, 100)
+
+
+@pytest.mark.parametrize(("rate", "overage"), [("1000/month", 50), ("10/month", 55)])
+def test_the_usage_view_shows_overage_as_it_is_billed(account_on, mount, rate, overage):
+    mount()
+    acme = account_on(tokens("100/month", overage=None))
+    spend(acme, 150)
+    acme.change_plan(make_plan(tokens(rate, overage=None), slug="next"))
+    periodic.run()
+    spend(acme, 5)
+    assert shown(acme, "overage") == (overage,)
+    periodic.run()
+    assert acme.statement().lines["tokens"].overage == overage
 
 
 def test_headers_count_credits_down_and_then_overage_up(account_on):

@@ -1,5 +1,6 @@
 import pytest
 
+from ratelimits import limiter
 from ratelimits.models import AlertChannel, AlertRule, Controls, Delivery
 from ratelimits.reporting import periodic
 from tests.reporting.alerts.receivers import Webhook
@@ -72,6 +73,20 @@ def test_a_smaller_plan_is_no_overage_until_some_is_served(acme, after, by_email
     acme.change_plan(make_plan(tokens("100/month", overage=None), slug="small"))
     assert "Acme is now in overage" not in after(0)
     assert "Acme is now in overage" in after(1)
+
+
+def test_an_open_estimate_is_no_news(acme, after, by_email):
+    reservation = limiter.reserve(acme, 1200, meter="tokens")
+    assert after(100) == []
+    reservation.settle(10)
+    assert after(890) == ["Acme has used 100% of its quota"]
+
+
+def test_no_overage_is_promised_once_its_cap_is_reached(acme, after, by_email, mailoutbox):
+    assert after(300) == []
+    acme.change_plan(make_plan(tokens("50/day", overage=100), slug="small"))
+    assert after(0) == ["Acme has used 100% of its quota"]
+    assert "calls are refused" in mailoutbox[-1].body
 
 
 def test_nobody_is_told_until_staff_ask_for_it(after):

@@ -69,9 +69,8 @@ end
 -- would find two hours of a steady client's calls in one. So does a quota, for a time that is not
 -- known to a day, or a week would get a month's use. SQL has those days, and raises it.
 --
--- Only a quota's window can start in debt. A bucket would take many periods to pay that off, and
--- does not know which of its own units are recent.
-local function shortened(history, source, counter)
+-- Only a quota's window can start in debt. A bucket would take many periods to pay that off.
+local function shortened(history, counter)
   for _, charge in ipairs(history) do
     if charge.early and counter.period < DAY then
       charge.time = charge.early
@@ -80,8 +79,8 @@ local function shortened(history, source, counter)
     end
     charge.drains_from = nil
   end
-  local has_bucket = operations_of(source).redate or algorithm(counter.kind).redate
-  return (counter.period < DAY or has_bucket) and newest(history, counter.capacity) or history
+  local is_bucket = algorithm(counter.kind).redate
+  return (counter.period < DAY or is_bucket) and newest(history, counter.capacity) or history
 end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
@@ -112,7 +111,7 @@ function carry.first_record(new, entries, in_force, now, restored)
   end
   for _, source in ipairs(sources(new, entries, in_force, now)) do
     local history = history_of(source)
-    if source.period > new.period then history = shortened(history, source, counter) end
+    if source.period > new.period then history = shortened(history, counter) end
     local units, lasts = used(replay(history, counter, now), counter, now)
     local is_best = units > most or (units == most and lasts > longest)
     local is_in_sql = source.period >= DAY and source.period ~= new.period

@@ -1,6 +1,7 @@
 """Open reservations and slow calls. No ledger has them, but a Redis that loses them gets them."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from copy import copy
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, place
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
 _COLUMNS = ("subject", "quota", "at", "units", "placed")
+
+Family = tuple[str, str, int]
 
 
 class End(NamedTuple):
@@ -90,6 +93,19 @@ def note_placed(holds: Iterable[Hold], redis_time: int = 0) -> int:
     """Returns how many. Redis's clock may be ahead."""
     ids, now = [hold.pk for hold in holds], max(int(clock.now() * 1000), redis_time)
     return sum(Hold.objects.filter(pk__in=some).update(placed=now) for some in chunks(ids))
+
+
+def by_family(holds: Iterable[Hold]) -> dict[Family, int]:
+    """The units. An estimate counts once, though each quota of its family has a Hold."""
+    estimates = {(family_of(quota_of(h), h.subject), h.at): h.units for h in holds}
+    totals: dict[Family, int] = defaultdict(int)
+    for (family, _), units in estimates.items():
+        totals[family] += units
+    return totals
+
+
+def family_of(counter: Counter, subject: str) -> Family:
+    return subject, counter.group, counter.family
 
 
 def quota_of(hold: Hold) -> Counter:

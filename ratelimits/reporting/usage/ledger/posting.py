@@ -12,6 +12,7 @@ from django.db.models import Min
 from ratelimits import models
 from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.rates import BUCKETS
 from ratelimits.models import Quota
 from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
@@ -186,7 +187,9 @@ class Books:
         stays_fixed = ledger.is_fixed and counter.rate.algorithm is ledger.counter.rate.algorithm
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
-        earlier = self._taken_over(ledger, family, spent.beside) if is_new else []
+        was_bucket = ledger.is_bucket and counter.rate.algorithm not in BUCKETS
+        takes_over = is_new or (was_bucket and ledger.debtless_at)  # it may have left some out
+        earlier = self._taken_over(ledger, family, spent.beside) if takes_over else []
         terms = billing.note_terms(ledger, spent, units)
         counter = terms.counter
         if terms.are_latest:

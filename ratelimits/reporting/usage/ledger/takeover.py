@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.rates import BUCKETS
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
@@ -36,8 +35,7 @@ def room_for(heir: Ledger, spent: Spent) -> int:
 
 def _takes_no_debt(heir: Ledger, source: Counter) -> bool:
     """Whether it takes only as many of the newest units as fit: see `shortened` in carry.lua."""
-    has_bucket = heir.is_bucket or source.rate.algorithm in BUCKETS
-    return has_bucket and source.rate.period > heir.counter.rate.period
+    return heir.is_bucket and source.rate.period > heir.counter.rate.period
 
 
 def _filled_from(source: Ledger, heir: Ledger, at: int) -> Ledger:
