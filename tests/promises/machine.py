@@ -155,6 +155,14 @@ class Promises(RuleBasedStateMachine):
                 assert used >= least, f"Promise 1: {limit} shows {used} of {least}"
                 assert used <= most, f"Promise 2: {limit} shows {used} of {most}"
 
+    @precondition(lambda self: self.site.sql_up and self.site.redis_up)
+    @precondition(lambda self: not (self.account.suspended or self.access_rule))
+    @rule()
+    def read_usage(self):
+        counted = {limit[:2]: used for limit, used in self.site.usage(self.account).items()}
+        assert self.site.usage_as_shown(self.secret) == counted
+        self._use("requests", 1)
+
     # Calls
 
     @rule(adapter=one_of(ADAPTERS), size=sizes)

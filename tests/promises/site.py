@@ -84,6 +84,7 @@ urlpatterns = [
     path("api/middleware/", plain),
     path("api/throttle/", throttled),
     path("api/decorator/", decorated),
+    path("limits/", include("ratelimits.urls")),
     path("check/", include("ratelimits.gateway.urls")),
 ]
 
@@ -176,6 +177,11 @@ class Site(ExitStack):
             Limit(counter.meter, counter.rate.window, counter.rate.algorithm.value): used
             for counter, used, _ in readings
         }
+
+    def usage_as_shown(self, secret):
+        """The meter, window and use of each limit, as its client reads them."""
+        limits = Client().get("/limits/usage/", headers={"X-API-Key": secret}).json()["limits"]
+        return {(limit["meter"], limit["window"]): limit["used"] for limit in limits}
 
     def wait(self, seconds):
         """The jobs run in each of the first seconds, and once more at the end."""
