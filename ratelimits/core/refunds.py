@@ -96,8 +96,7 @@ async def give_back(
     passed_on = recorded.only(lambda counter: counter.id not in short)
     rest = budget.only(lambda counter: counter not in passed_on.counters)
     await store().refund(aio, rest, subjects, units, paid)
-    had_quota = any(counter.is_quota and is_recorded(who) for counter, who in held)
-    if not (passed_on.counters or had_quota):  # a short limit may have taken it over from that
+    if not any(counter.is_quota and is_recorded(who) for counter, who in held):  # so SQL had none
         return Refunded(paid.at)
     in_redis = Decision(True, at=paid.at)
     back = await store().refund(aio, recorded, subjects, units, in_redis, quotas_only=True)

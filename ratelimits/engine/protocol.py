@@ -56,7 +56,7 @@ class Restore(NamedTuple):
     afresh: bool = False  # forget what it holds first
     reserved: int = 0  # of a credit's units, those that a refund may still give back
     emptied: int = 0  # when a bucket was last empty
-    # If set, a sliding counter gains at most this many units, at the times where it lacks them.
+    # If set, a window or a log gains at most this many units, at the times where it lacks them.
     # Later units then hide no gap, and so a repeat is not harmless.
     owed: int = 0
 

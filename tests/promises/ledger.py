@@ -189,6 +189,9 @@ class Ledger:
             heirs = {x for x in new if x.meter == old.meter}
             stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
             heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
+            if not self.redis_up:  # it may have taken over just before, and so takes refunds
+                for charge in (c for c in self.charges if c.held and old in c.taken_by):
+                    charge.taken_by |= heirs
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
             for heir in (x for x in heirs if self._replaced.get(x, 0) <= now):  # or it has its own
                 has_own_count = not heir.is_quota and heir in self._before_outage

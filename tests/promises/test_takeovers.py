@@ -19,8 +19,8 @@ def begin(run, first, second):
     run.open_an_account(STARTS[2], [(first, TOKENS), (second, TOKENS)], "UTC", "month")
 
 
-def used(run, *limit):
-    return run.machine.site.usage(run.machine.account)[Limit("cost", *limit)]
+def used(run, *limit, meter="cost"):
+    return run.machine.site.usage(run.machine.account)[Limit(meter, *limit)]
 
 
 def test_a_bucket_drains_a_fixed_windows_charge_from_when_it_was_made(run):
@@ -192,7 +192,7 @@ def test_what_an_estimate_did_not_cover_is_owed_to_a_bucket_that_no_call_has_ope
     run.wait(7 * HOUR)
     run.settle(8, retried=False)
     run.empty_redis()
-    assert run.machine.site.usage(run.machine.account)[Limit("tokens", "day", "token_bucket")] == 7
+    assert used(run, "day", "token_bucket", meter="tokens") == 7
 
 
 def test_two_new_billing_days_leave_a_short_month_short(site):
@@ -263,3 +263,24 @@ def test_a_small_daily_plan_on_the_way_to_a_larger_one_refunds_nothing(site, mon
     site.redis.client.flushall()
     site.wait(RECOVERY)
     assert [quota.used for quota in account.usage()] == [300]
+
+
+def test_an_estimate_that_only_a_share_had_comes_off_no_new_quota(run):
+    run.begin((120, "hour", "fixed_window"), (25, "month", "fixed_window"))
+    run.charge(1, retried=False)
+    run.stop_redis("as it was")
+    run.reserve(3)
+    run.change_plan(0)
+    run.start_redis()
+    run.charge(4, retried=False)
+    run.settle(0, retried=False)
+    assert used(run, "month", "fixed_window", meter="tokens") == 5
+
+
+def test_old_use_that_is_restored_under_traffic_stays_old(run):
+    begin(run, [(120, "month", "fixed_window")], [(120, "day", "fixed_window")])
+    run.call("admit", 3)
+    run.wait(DAY)
+    run.lose_redis_under_traffic("emptied", "call")  # twelve calls
+    run.change_plan(0)
+    assert used(run, "day", "fixed_window") == 12

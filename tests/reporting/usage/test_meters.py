@@ -301,7 +301,7 @@ def test_a_reservation_of_the_first_release_is_in_its_quota_already(redis_server
     limiter.charge(account, 100, meter="tokens")
     ticket = json.loads(limiter.reserve(account, 300, meter="tokens").ticket)
     periodic.run()
-    Quota.objects.update(spent="")  # which leaves the bare total of 400
+    Quota.objects.update(spent="", used=400)  # a bare total, with the estimate
     Hold.objects.all().delete()
     limiter.settle(json.dumps({"on": ticket["on"], "paid": ticket["paid"]}), 50)
     cache.clear()

@@ -10,6 +10,14 @@ local function read_charges()
   return charges
 end
 
+local function units_since(history, time)
+  local units = 0
+  for _, charge in ipairs(history) do
+    if charge.from >= time then units = units + charge.units end
+  end
+  return units
+end
+
 return function(record, counter, now)
   local operations, charges, period = algorithm(counter.kind), read_charges(), counter.period
   local ends, share, _, reserved, emptied, owed =
@@ -78,16 +86,18 @@ return function(record, counter, now)
     if ends == 0 then ends = now + reset end
     local total, forgot = 0, share > 0 and not has_withheld
     for _, charge in ipairs(charges) do total = total + charge.units end
+    if owed > 0 then total = used + owed end
     -- One that began later may be on another calendar, and would ignore the earlier refunds.
     local first = used > 0 and operations.first_charge(record) or 0
     local began_later = used == 0 and ends ~= now + reset or charges[1] and charges[1].time < first
     if ends <= now or (total <= used and not (forgot or began_later)) then return end
+    local kept, so_far = operations.history(record), 0
     add(0, 0, ends, (forgot or ends ~= now + reset) and share)
-    local so_far = 0
     for _, charge in ipairs(charges) do
       so_far = so_far + charge.units
-      -- What it has kept is taken to be the oldest, but none of it is from before its first charge.
-      local lacks = charge.time < first and charge.units or so_far - used
+      -- What it has kept is taken to be the oldest, unless it is known to be from a later slice.
+      local later = units_since(kept, charge.time + period / 60)
+      local lacks = charge.time < first and charge.units or so_far - (used - later)
       local before, short = record, math.max(math.min(lacks, total - used), 0)
       add(short, charge.time)
       -- It is from before the window's start, so what that withholds would count it twice.

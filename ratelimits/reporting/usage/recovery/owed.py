@@ -75,11 +75,11 @@ def _add_owed(using: str, rows: Collection[Quota]) -> None:
 def charge_newest(ledger: Ledger, subject: str, owed: int) -> None:
     """Each at its own time, or a long outage would keep it counting for that much longer."""
     quota, now = Budget.apart(ledger.counter), clock.now() * 1000
-    if ledger.is_fixed:  # its window may have opened on an earlier calendar
+    if owed and not (ledger.is_bucket or ledger.counter.credits):  # a raise may have left gaps
+        owed -= store().restore(quota, subject, ledger.to_restore()._replace(owed=owed)).raised
+    elif ledger.is_fixed:  # its window may have opened on an earlier calendar
         opened = [(at, 0) for at, _ in ledger.entries[:1]]
         store().restore(quota, subject, Restore(opened, ledger.ends, ledger.share))
-    elif ledger.slides and not ledger.counter.credits:  # a raise may have left out older units
-        owed -= store().restore(quota, subject, Restore(ledger.entries, owed=owed)).raised
     for at, units in reversed(ledger.counting(now)):
         if part := min(units, owed):
             store().amend(quota, subject, CHARGE, part, 1, at)
