@@ -188,7 +188,7 @@ class Quota(models.Model):
     limit = models.CharField(max_length=200, blank=True)
     limit_id = models.PositiveBigIntegerField(default=0)
     amount = models.PositiveBigIntegerField()
-    used = models.PositiveBigIntegerField(default=0)  # at the last look, without open estimates
+    used = models.PositiveBigIntegerField(default=0)  # at the last look, with what was reserved
     ends_at = models.DateTimeField(db_index=True)
     counter = models.TextField(blank=True)  # Counter.dump(), as JSON
     digest = models.BigIntegerField(null=True, unique=True, editable=False)  # of its place in Redis

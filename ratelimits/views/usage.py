@@ -24,7 +24,7 @@ from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, overridden, plan_of
 from ratelimits.policy.snapshot import Snapshot
-from ratelimits.reporting.billing.overage import overage_so_far
+from ratelimits.reporting.billing.overage import overage_without_waiting
 from ratelimits.subjects import Kind
 from ratelimits.views.contract import Json, contract
 
@@ -89,14 +89,14 @@ def _name(counter: Counter) -> tuple[int, str, int]:
 
 
 def _state(reading: Reading, subject: str, now: float) -> Json:
-    rate = reading.counter.rate
+    rate, overage = reading.counter.rate, overage_without_waiting(subject, reading)
     reset = reading.reset_after if rate.period else None  # nobody knows when a slot is freed
     return {
         "amount": rate.amount,
         "used": reading.used,
         "remaining": reading.remaining,
-        "debt": max(reading.used - rate.capacity - reading.overage, 0),
-        "overage": overage_so_far(subject, reading),
+        "debt": max(reading.used - rate.capacity - overage, 0),
+        "overage": overage,
         "reset": None if reset is None else math.ceil(reset),
         "reset_at": None if reset is None else _moment(now + reset),
     }

@@ -9,7 +9,7 @@ from ratelimits.reporting.usage.ledger import Ledger
 from tests.promises.ledger import DAY, HOUR, Limit
 from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, SlowCall
-from tests.support.policy import make_account, make_plan
+from tests.support.policy import keyed_client, make_account, make_plan
 
 TOKENS = (120, "minute", "fixed_window")
 
@@ -284,3 +284,21 @@ def test_old_use_that_is_restored_under_traffic_stays_old(run):
     run.lose_redis_under_traffic("emptied", "call")  # twelve calls
     run.change_plan(0)
     assert used(run, "day", "fixed_window") == 12
+
+
+def test_a_quota_that_a_job_opens_takes_over_from_the_one_that_it_replaces(run):
+    limits = [(25, "month", "sliding_log"), (120, "hour", "sliding_window")]
+    begin(run, limits, limits)
+    run.begin_a_slow_call(2)
+    run.lose_redis_under_traffic("emptied", "call")  # twelve calls
+    run.edit_period(0, "day")
+    run.wait(HOUR / 2)
+    assert used(run, "day", "sliding_log") == 2 + 12
+
+
+def test_overage_is_read_live_while_sql_is_down(site):
+    account = make_account(make_plan({"rate": "100/month", "overage": None}))
+    client = keyed_client(account)
+    assert client.get("/api/middleware/?cost=130").status_code == 200
+    site.sql_up = False
+    assert client.get("/limits/usage/").json()["limits"][0]["overage"] == 30

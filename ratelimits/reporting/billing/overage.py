@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from django.db import Error
 from django.db.models import Sum
 
 from ratelimits.conf import conf
@@ -13,6 +12,8 @@ from ratelimits.engine.decision import Reading
 from ratelimits.engine.rates import Algorithm
 from ratelimits.models import Account, Excess, PastTerms, Quota
 from ratelimits.models.history import moment
+from ratelimits.policy.cache.sql import SQLUnavailable, database
+from ratelimits.policy.live import policy
 from ratelimits.reporting.billing import statements
 from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.ledger import Ledger, window_at
@@ -41,20 +42,21 @@ def billed_overage(account: Account, live: Mapping[Counter, Reading]) -> dict[Co
     return found
 
 
-def overage_so_far(subject: str, live: Reading) -> int:
-    """Of one quota, with no lock. What its ledger has yet to get is judged by today's amount."""
+def overage_without_waiting(subject: str, live: Reading) -> int:
+    """Of one quota, for a request: it stores no batches, and judges those by today's amount."""
     if live.counter.overage == 0:
         return 0
     try:
-        ledger, now = _ledger(subject, live.counter), clock.now() * 1000
-    except Error:
+        ledger = policy().sql.query(_ledger, subject, live.counter)
+    except SQLUnavailable:
         return live.overage
+    now = clock.now() * 1000
     billed = ledger.paid_apart(now)
     return billed + max(live.used - max(ledger.used(now), live.counter.rate.capacity + billed), 0)
 
 
-def _ledger(subject: str, quota: Counter) -> Ledger:
-    running = Quota.objects.filter(ends_at__gt=moment(clock.now()))
+def _ledger(using: str, subject: str, quota: Counter) -> Ledger:
+    running = Quota.objects.using(using).filter(ends_at__gt=moment(clock.now()))
     row = running.filter(digest=place(quota, subject)).first()
     return Ledger.of(row) if row else Ledger(quota)
 
@@ -75,7 +77,7 @@ def _of_meter(account: Account, quota: Counter) -> int:
 
 def _of_label(account: Account, quota: Counter) -> int:
     """A statement has one figure for all labels, but each ledger keeps its part."""
-    return _ledger(account.subject, quota).paid_apart(clock.now() * 1000)
+    return _ledger(database(), account.subject, quota).paid_apart(clock.now() * 1000)
 
 
 def _window_start(account: Account, quota: Counter) -> datetime:

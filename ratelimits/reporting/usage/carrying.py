@@ -23,7 +23,7 @@ from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import read_accounts
 from ratelimits.policy.limits import EffectiveLimits, plan_of
 from ratelimits.policy.live import policy
-from ratelimits.reporting.usage.batches import Spent, spent_of
+from ratelimits.reporting.usage.batches import Spent, kin, spent_of
 from ratelimits.reporting.usage.ledger import Ledger, posting
 from ratelimits.reporting.usage.ledger.rows import counter_of, place
 from ratelimits.reporting.usage.recovery import checkpoints, restore
@@ -116,12 +116,14 @@ def _open_quotas(using: str, changed_at: dict[int, datetime]) -> Iterator[Spent]
         caller = callers[owners[subject]]
         alike = (plan_of(snapshot, caller), caller.variant())
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
-        quotas = _quotas_of(limits, subject)
+        counters = _counters_of(limits, subject)
+        quotas = [counter for counter in counters if counter.is_quota]
         for counter in quotas:
             own = places.get(place(counter, subject))
             if (at := _opens_at(counter, own, changed_at[owners[subject]], now)) is None:
                 continue
-            missed = not open_in_redis(Budget.alone(counter), subject)
+            whole = Budget.alone(counter, *kin(counter, counters))  # or it would replace nothing
+            missed = not open_in_redis(whole, subject)
             plan = limits.plan.slug if limits.plan else ""
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             yield spent._replace(subjects=[subject], units=[0], first=at, owed=missed)
@@ -160,6 +162,6 @@ def _owners(accounts: list[int]) -> dict[str, int]:
     }
 
 
-def _quotas_of(limits: EffectiveLimits, subject: str) -> list[Counter]:
+def _counters_of(limits: EffectiveLimits, subject: str) -> list[Counter]:
     pers = [per for per, kind in _PERS.items() if kind.holds(subject)]
-    return [c for c in limits.budget.counters if c.is_quota and limits.pers[c.per] in pers]
+    return [c for c in limits.budget.counters if limits.pers[c.per] in pers]

@@ -1,29 +1,33 @@
 """Quotas as SQL has them: reading those in force, and resetting them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from django.db import router
 
+from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import RESET
 from ratelimits.engine.store import store
-from ratelimits.models import Account, APIKey, Quota, Run
+from ratelimits.models import Account, APIKey, Hold, Quota, Run
 from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import Caller, Tenant, read_accounts
 from ratelimits.policy.limits import EffectiveLimits
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import is_recorded, kin
-from ratelimits.reporting.usage.ledger import posting
+from ratelimits.reporting.usage.ledger import Ledger, holds, posting
 from ratelimits.reporting.usage.ledger.rows import counter_of
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
 
+_SETTLED_WITHIN = 3_600_000  # milliseconds
+
 
 def in_force(rows: Iterable[Quota]) -> list[Quota]:
-    """Each with the amount and the label that its limit has now, after any edit or override.
+    """Each with the amount and the label that its limit has now, after any edit or override,
+    and its use less any recent estimates.
 
     Without those of a limit that is set in code, was deleted, or is on an account's old plan.
     """
@@ -33,6 +37,7 @@ def in_force(rows: Iterable[Quota]) -> list[Quota]:
 def with_counters(rows: Iterable[Quota]) -> Iterator[tuple[Quota, Counter | None]]:
     """Those `in_force`, each with what counts it now, where its subject's plan can be told."""
     found, snapshot = list(rows), policy().current()
+    _leave_out_estimates(found)
     owners, plans = _owners({row.subject for row in found}), snapshot.plans
     plan_of = {limit.id: limit.plan_id for limit in snapshot.rows.limits}
     known: dict[object, EffectiveLimits] = {}
@@ -49,6 +54,17 @@ def with_counters(rows: Iterable[Quota]) -> Iterator[tuple[Quota, Counter | None
             yield row, counter
         elif not Kind.ACCOUNT.holds(row.subject):
             yield row, None
+
+
+def _leave_out_estimates(rows: Sequence[Quota]) -> None:
+    """Or someone would be told of use that may yet be given back. An old one is taken to stand."""
+    using, now = router.db_for_write(Hold), clock.now() * 1000
+    for some in chunks(rows):
+        held = holds.of(using, {row.subject for row in some})
+        units = holds.by_family(held.filter(at__gt=now - _SETTLED_WITHIN))
+        for row in (row for row in some if units and row.counter):
+            if estimated := units.get(holds.family_of(counter_of(row.counter), row.subject)):
+                row.used = max(row.used - estimated, Ledger.of(row).used(now))
 
 
 def _owners(subjects: Collection[str]) -> dict[str, Caller]:

@@ -41,15 +41,15 @@ def test_the_usage_view_shows_a_short_periods_own_amount(account_on, mount):
     assert shown(acme, "amount", "used", "remaining") == (140, 40, 100)
 
 
-@pytest.mark.parametrize(("rate", "overage"), [("1000/month", 50), ("10/month", 55)])
-def test_the_usage_view_shows_overage_as_it_is_billed(account_on, mount, rate, overage):
+@pytest.mark.parametrize(("rate", "overage", "debt"), [("1000/month", 50, 0), ("10/month", 55, 90)])
+def test_the_usage_view_shows_overage_as_it_is_billed(account_on, mount, rate, overage, debt):
     mount()
     acme = account_on(tokens("100/month", overage=None))
     spend(acme, 150)
     acme.change_plan(make_plan(tokens(rate, overage=None), slug="next"))
     periodic.run()
     spend(acme, 5)
-    assert shown(acme, "overage") == (overage,)
+    assert shown(acme, "overage", "debt") == (overage, debt)
     periodic.run()
     assert acme.statement().lines["tokens"].overage == overage
 

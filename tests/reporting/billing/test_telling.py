@@ -82,6 +82,13 @@ def test_an_open_estimate_is_no_news(acme, after, by_email):
     assert after(890) == ["Acme has used 100% of its quota"]
 
 
+def test_an_estimate_that_nobody_settles_is_news_at_last(acme, after, by_email):
+    assert limiter.reserve(acme, 900, meter="tokens").ticket
+    assert after(100) == []
+    go_to(1, 16)
+    assert after(0) == ["Acme has used 100% of its quota"]
+
+
 def test_no_overage_is_promised_once_its_cap_is_reached(acme, after, by_email, mailoutbox):
     assert after(300) == []
     acme.change_plan(make_plan(tokens("50/day", overage=100), slug="small"))

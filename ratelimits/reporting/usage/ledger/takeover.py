@@ -26,7 +26,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
 
 
 def room_for(heir: Ledger, spent: Spent) -> int:
-    """The most that it takes of a charge to another quota, which may be from before its takeover."""
+    """The most that it takes of another quota's charge, which may be from before its takeover."""
     is_earlier = spent.first <= heir.debtless_at and not spent.reserved_at
     if is_earlier and _takes_no_debt(heir, counter_of(spent.counter)):
         return max(heir.spare(spent.first), 0)

@@ -95,21 +95,12 @@ def _repair_all(using: str, stored: BySubject, due: BySubject, held: Collection[
             for row in rows:
                 books, is_rebuilt = with_holds.get(subject), row.digest in afresh
                 repairs.append(_repair(row, books, held_on[row.digest], is_rebuilt, lost_at))
-    _leave_out_estimates([each.row for each in repairs], held)
     write(using, [each.row for each in repairs])
     if store().server:  # or else each process has a count of its own
         with contextlib.suppress(Unavailable):
             checkpoints.take(using, repairs, lost_at)
     holds.note_placed(_placed(repairs, to_add, unplaced), max((r.at for r in repairs), default=0))
     return len(repairs)
-
-
-def _leave_out_estimates(rows: Iterable[Quota], held: Iterable[Hold]) -> None:
-    """From Redis's readings, or a customer would be told of use that may yet be given back."""
-    held_units = holds.by_family(held)
-    for row in rows:
-        if units := held_units.get(holds.family_of(counter_of(row.counter), row.subject)):
-            row.used = max(row.used - units, Ledger.of(row).used(clock.now() * 1000))
 
 
 def _placed(
