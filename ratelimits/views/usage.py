@@ -15,7 +15,7 @@ from ratelimits.decorators import cost, exempt, rate_limit
 from ratelimits.drf.base import CallerView
 from ratelimits.engine import io
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.decision import Reading
+from ratelimits.engine.decision import Decision, Reading
 from ratelimits.engine.store import store
 from ratelimits.http.admissions import admissions_of, django_request
 from ratelimits.http.callers.origins import origin_of
@@ -70,7 +70,7 @@ def _read(request: Request, snapshot: Snapshot, caller: Caller) -> Json:
         return {}
     subjects = subjects_of(caller, effective, origin)
     decision = io.run(store().peek(False, enforced, subjects))
-    readings = {_name(reading.counter): reading for reading in decision.readings}
+    readings = {_name(each.counter): _of_all(each, decision) for each in decision.readings}
     usual = EffectiveLimits(snapshot, effective.plan, effective.limits).budget.counters
     amounts = {counter.limit_id: counter.rate.amount for counter in usual}
     limits = [
@@ -81,6 +81,15 @@ def _read(request: Request, snapshot: Snapshot, caller: Caller) -> Json:
     ]
     credits = {} if decision.degraded else decision.credits_by_meter()
     return {"limits": limits, "credits": credits, "degraded": decision.degraded}
+
+
+def _of_all(reading: Reading, decision: Decision) -> Reading:
+    """In an outage it is of this process's share, and the others are taken to be as full."""
+    if not (decision.parts or {}).get(reading.counter.per, decision).degraded:
+        return reading
+    processes, capacity = store().fallback.processes, reading.counter.rate.capacity
+    used = reading.used * processes  # each share is rounded up
+    return reading._replace(used=capacity if capacity < used < capacity + processes else used)
 
 
 def _name(counter: Counter) -> tuple[int, str, int]:

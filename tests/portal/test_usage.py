@@ -38,6 +38,12 @@ def test_meters_show_the_quota_then_credits_then_overage(acme, manager):
     )
 
 
+def test_a_distant_reset_has_its_year(acme, manager):
+    acme.change_plan(make_plan(tokens("9000/year", algorithm="fixed_window"), slug="yearly"))
+    spend(acme, 5)
+    assert "Resets on Jan 1, 2032" in meters(manager)
+
+
 def test_meters_keep_billed_overage_after_an_upgrade(acme, manager, clock):
     spend(acme, 1200)
     clock.advance(1)

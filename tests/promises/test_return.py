@@ -12,7 +12,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage.recovery import marks, restore
 from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, Site
-from tests.support.policy import make_account, make_plan
+from tests.support.policy import keyed_client, make_account, make_plan
 
 
 @pytest.mark.parametrize("starts_meanwhile", [False, True])
@@ -58,3 +58,17 @@ def test_a_share_of_capped_overage_is_of_what_was_left(site, used, served):
     site.restart()
     Run.objects.update(processes=3)
     assert sum(bool(limiter.admit(account)) for _ in range(5)) == served
+
+
+@pytest.mark.parametrize("used", [500, 300])
+def test_the_usage_view_shows_a_whole_quota_and_not_one_share(site, used):
+    account = make_account(make_plan("500/month"))
+    client = keyed_client(account)
+    assert limiter.admit(account, cost=used)
+    periodic.run()
+    site.stop_redis()
+    site.restart()
+    Run.objects.update(processes=3)
+    limiter.admit(account, cost=1000)
+    (limit,) = client.get("/limits/usage/").json()["limits"]
+    assert (limit["used"], limit["remaining"]) == (used, 500 - used)

@@ -17,7 +17,7 @@ from ratelimits.reporting.alerts.incidents import Finding
 from ratelimits.reporting.alerts.wording import line, when
 from ratelimits.reporting.usage.batches import OVERLOADED, SHADOW
 from ratelimits.reporting.usage.ledger.rows import counter_of
-from ratelimits.reporting.usage.quotas import with_counters
+from ratelimits.reporting.usage.quotas import filling, with_counters
 from ratelimits.reporting.usage.reports.names import names
 from ratelimits.subjects import OTHERS
 
@@ -167,13 +167,8 @@ def _requests(minute: Traffic) -> int:
 
 
 def _quotas(rule: AlertRule, now: datetime, **only: object) -> Iterator[Finding]:
-    near = with_counters(
-        Quota.objects.filter(_on_plans(rule), ends_at__gt=now, amount__gt=0, **only)
-        .alias(hundredfold=F("used") * 100)
-        .filter(hundredfold__gte=F("amount") * rule.quota_percent)
-        .order_by("-used", "pk")
-    )
-    # Again, since an amount may have been raised after the quota was last used.
+    rows = Quota.objects.filter(_on_plans(rule), amount__gt=0, **only).order_by("-used", "pk")
+    near = with_counters(filling(rows, rule.quota_percent, now))
     quotas = [(q, c) for q, c in near if q.amount and q.used * 100 >= q.amount * rule.quota_percent]
     if not quotas:
         return

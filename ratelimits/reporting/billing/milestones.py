@@ -5,15 +5,14 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from django.db.models import F, Max, Q
+from django.db.models import Max
 
 from ratelimits.models import Credit, Excess, Limit, Quota
 from ratelimits.models.history import digest
 from ratelimits.reporting.alerts.events import timestamp
 from ratelimits.reporting.usage.ledger import Ledger
-from ratelimits.reporting.usage.ledger.past import left_calendars
 from ratelimits.reporting.usage.meters import QUARTER_HOUR
-from ratelimits.reporting.usage.quotas import in_force
+from ratelimits.reporting.usage.quotas import filling, in_force
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
 
@@ -44,13 +43,15 @@ def reached(now: datetime) -> Iterator[Reached]:
 
 
 def _of_quotas(now: datetime) -> Iterator[Reached]:
-    rows = in_force(_filling(now))
+    own = Limit.objects.filter(per=Limit.Per.ACCOUNT).values("pk")
+    near = filling(Quota.objects.filter(limit_id__in=own).exclude(counter=""), NEARLY, now)
+    rows = in_force(row for row in near if Kind.ACCOUNT.holds(row.subject))
     over = Excess.objects.filter(start__gt=now - timedelta(days=1), overage__gt=0)
     latest = over.values_list("subject", "meter").annotate(Max("start"))
     overage_at = {(subject, meter): start.timestamp() for subject, meter, start in latest}
     for row in rows:
         ledger = Ledger.of(row)
-        quota, amount = ledger.counter, row.amount - ledger.withheld_of(row.amount)
+        quota, amount = ledger.counter, row.amount
         used = _used(row, ledger, amount, now)
         since = overage_at.get((row.subject, quota.meter), -QUARTER_HOUR) + QUARTER_HOUR
         passed = {
@@ -80,20 +81,6 @@ def _used(row: Quota, ledger: Ledger, amount: int, now: datetime) -> int:
     used, cap = row.used if ledger.is_fixed else ledger.used(at), ledger.counter.overage
     included = used - ledger.paid_apart(at) if ledger.counter.billed else used
     return included if included < amount and (cap is None or used < amount + cap) else used
-
-
-def _filling(now: datetime) -> list[Quota]:
-    """Accounts' own quotas that are nearly spent, and any whose window may be a short one."""
-    own = Limit.objects.filter(per=Limit.Per.ACCOUNT).values("pk")
-    current = Quota.objects.filter(ends_at__gt=now, limit_id__in=own, used__gt=0).exclude(
-        counter=""
-    )
-    nearly = Q(hundredfold__gte=F("amount") * NEARLY)
-    current = current.alias(hundredfold=F("used") * 100)
-    rows: list[Quota] = [row for row in current.filter(nearly) if Kind.ACCOUNT.holds(row.subject)]
-    for ids in chunks(list(left_calendars(now).values_list("account", flat=True).distinct())):
-        rows += current.filter(~nearly, subject__in=[Kind.ACCOUNT.of(pk) for pk in ids])
-    return rows
 
 
 def _of_credits(now: datetime) -> Iterator[Reached]:

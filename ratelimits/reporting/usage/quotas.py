@@ -1,15 +1,19 @@
 """Quotas as SQL has them: reading those in force, and resetting them."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 
 from django.db import router
+from django.db.models import F, Q, QuerySet
 
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import RESET
+from ratelimits.engine.rates import DAY
 from ratelimits.engine.store import store
-from ratelimits.models import Account, APIKey, Hold, Quota, Run
+from ratelimits.models import Account, APIKey, Hold, Quota, Refusal, Run, Span
 from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import Caller, Tenant, read_accounts
 from ratelimits.policy.limits import EffectiveLimits
@@ -17,7 +21,8 @@ from ratelimits.policy.live import policy
 from ratelimits.reporting.usage import collection, rollup
 from ratelimits.reporting.usage.batches import is_recorded, kin
 from ratelimits.reporting.usage.ledger import Ledger, holds, posting
-from ratelimits.reporting.usage.ledger.rows import counter_of
+from ratelimits.reporting.usage.ledger.past import left_calendars
+from ratelimits.reporting.usage.ledger.rows import counter_of, place
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.reporting.usage.upserts import chunks
 from ratelimits.subjects import Kind, Subject
@@ -25,11 +30,26 @@ from ratelimits.subjects import Kind, Subject
 _SETTLED_WITHIN = 3_600_000  # milliseconds
 
 
+def filling(rows: QuerySet[Quota], percent: float, now: datetime) -> list[Quota]:
+    """Those that may be this full. A row has the amount of its last charge, and of a whole period,
+    so also those of anyone whom a quota has lately refused, or whose period may be a short one."""
+    limits = policy().current().limit_by_id.values()
+    quotas = [limit.id for limit in limits if limit.id and limit.rate.period >= DAY]
+    lately = Refusal.objects.filter(span=Span.DAY, start__gt=now - timedelta(days=2))
+    refused = Q(subject__in=lately.filter(limit_id__in=quotas).values("subject"))
+    likely = Q(hundredfold__gte=F("amount") * percent) | refused
+    current = rows.filter(ends_at__gt=now, used__gt=0).alias(hundredfold=F("used") * 100)
+    found: list[Quota] = list(current.filter(likely))
+    for ids in chunks(list(left_calendars(now).values_list("account", flat=True).distinct())):
+        found += current.filter(~likely, subject__in=[Kind.ACCOUNT.of(pk) for pk in ids])
+    return found
+
+
 def in_force(rows: Iterable[Quota]) -> list[Quota]:
     """Each with the amount and the label that its limit has now, after any edit or override,
     and its use less any recent estimates.
 
-    Without those of a limit that is set in code, was deleted, or is on an account's old plan.
+    Without those of a limit that is set in code, was deleted, or has been replaced.
     """
     return [row for row, _counter in with_counters(rows)]
 
@@ -49,11 +69,27 @@ def with_counters(rows: Iterable[Quota]) -> Iterator[tuple[Quota, Counter | None
         caller = owners.get(row.subject) or Caller(Subject(row.subject), tenant=tenant)
         alike = (caller.account.plan_id, caller.variant()) if caller.account else tenant
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
-        if counter := next((c for c in limits.budget.counters if c.limit_id == row.limit_id), None):
+        if counter := _counter_now(row, limits):
             row.amount, row.limit = counter.rate.capacity, limits.label(counter)
+            if row.counter:
+                row.amount -= Ledger.of(row).withheld_of(row.amount)
+            if counter.limit_id != row.limit_id and limits.plan:
+                row.plan, row.counter = limits.plan.slug, json.dumps(counter.dump())
+                row.limit_id = counter.limit_id or 0
             yield row, counter
         elif not Kind.ACCOUNT.holds(row.subject):
             yield row, None
+
+
+def _counter_now(row: Quota, limits: EffectiveLimits) -> Counter | None:
+    """That of its own limit or, on an account's new plan, the one that goes on with its count."""
+    counters = limits.budget.counters
+    own = next((c for c in counters if c.limit_id == row.limit_id), None)
+    if own or not (row.counter and Kind.ACCOUNT.holds(row.subject)):
+        return own
+    algorithm = counter_of(row.counter).rate.algorithm
+    alike = (c for c in counters if c.is_quota and c.rate.algorithm is algorithm)
+    return next((c for c in alike if place(c, row.subject) == row.digest), None)
 
 
 def _leave_out_estimates(rows: Sequence[Quota]) -> None:

@@ -1,8 +1,9 @@
 import pytest
 
 from ratelimits import limiter
-from ratelimits.models import AlertChannel, AlertRule, Controls, Delivery
+from ratelimits.models import Alert, AlertChannel, AlertRule, Controls, Delivery
 from ratelimits.reporting import periodic
+from ratelimits.reporting.usage.reports.series import near_quota
 from tests.reporting.alerts.receivers import Webhook
 from tests.reporting.billing.books import go_to, grant, run_at, spend, tokens
 from tests.support.policy import make_plan
@@ -19,7 +20,8 @@ def after(acme, mailoutbox):
 
     def step(units):
         before = len(mailoutbox)
-        spend(acme, units)
+        if units is not None:
+            spend(acme, units)
         periodic.run()
         periodic.run()
         return [mail.subject for mail in mailoutbox[before:] if mail.to == [acme.contact_email]]
@@ -94,6 +96,32 @@ def test_no_overage_is_promised_once_its_cap_is_reached(acme, after, by_email, m
     acme.change_plan(make_plan(tokens("50/day", overage=100), slug="small"))
     assert after(0) == ["Acme has used 100% of its quota"]
     assert "calls are refused" in mailoutbox[-1].body
+
+
+def test_overage_that_reaches_its_cap_is_not_said_to_go_on(acme, after, by_email, mailoutbox):
+    assert after(1500)[-1] == "Acme is now in overage"
+    assert "calls are refused until 2031-02-01" in mailoutbox[-1].body
+
+
+def test_a_downgrade_that_spends_a_quota_is_told_at_the_first_refusal(acme, after, by_email):
+    AlertRule.objects.create(name="Quota", kind="quota")
+    assert after(300) == []
+    acme.change_plan(make_plan(tokens("100/month"), slug="small"))
+    assert acme.client.get("/api/lookup/").status_code == 429
+    assert after(None) == ["Acme has used 100% of its quota"]
+    assert Alert.objects.get().title == "Acme has used 100% of the quota of 100/month, tokens"
+
+
+def test_staff_hear_of_a_short_period_by_its_own_amount(acme, after):
+    AlertRule.objects.create(name="Quota", kind="quota")
+    spend(acme, 1)
+    run_at(1, 16)
+    acme.billing_day = 11
+    acme.save()
+    go_to(2, 5)
+    after(300)  # of 322
+    assert "93%" in Alert.objects.get().title
+    assert [(row["used"], row["amount"]) for row in near_quota()] == [(300, 322)]
 
 
 def test_nobody_is_told_until_staff_ask_for_it(after):

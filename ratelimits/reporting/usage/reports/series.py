@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import Count, F, FloatField, Max, QuerySet, Sum
-from django.db.models.functions import Cast
+from django.db.models import Count, F, Max, QuerySet, Sum
 
 from ratelimits.engine import clock
 from ratelimits.models import Quota, Refusal, Traffic, Usage
 from ratelimits.models.history import moment
 from ratelimits.reporting.usage.batches import OVERLOADED, SHADOW
-from ratelimits.reporting.usage.quotas import in_force
+from ratelimits.reporting.usage.quotas import filling, in_force
 from ratelimits.reporting.usage.reports.windows import Window
 
 TOP = 10
@@ -100,9 +99,9 @@ def by_label(window: Window, subject: str, meter: str, most: int) -> dict[str | 
 
 
 def near_quota() -> list[Row]:
-    current = Quota.objects.filter(ends_at__gt=moment(clock.now()), amount__gt=0, limit_id__gt=0)
-    shares = current.annotate(share=Cast("used", FloatField()) / Cast("amount", FloatField()))
-    near = shares.filter(share__gte=NEAR).order_by("-share", "subject")
+    stored = Quota.objects.filter(amount__gt=0, limit_id__gt=0)
+    near = filling(stored, NEAR * 100, moment(clock.now()))
+    near.sort(key=lambda quota: (-quota.used / quota.amount, quota.subject))
     rows = [vars(q) | {"share": q.used / q.amount} for q in in_force(near[: 10 * TOP]) if q.amount]
     return sorted((row for row in rows if row["share"] >= NEAR), key=lambda r: -r["share"])[:TOP]
 

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from ratelimits.engine import clock
-from ratelimits.engine.rates import HOUR, MINUTE
+from ratelimits.engine.rates import DAY, HOUR, MINUTE
 from ratelimits.models import Span
 from ratelimits.reporting.usage.reports.windows import Window
 
@@ -41,7 +41,8 @@ class Times:
             return _("resets in %d s") % max(round(seconds), 1)
         if seconds <= HOUR:
             return _("resets in %d min") % round(seconds / MINUTE)
-        return _("resets on %s") % self.full(round(clock.now() + seconds))
+        layout = _("M j, Y") if seconds > 180 * DAY else _("M j, H:i")
+        return _("resets on %s") % self._write(round(clock.now() + seconds), layout)
 
     def typed(self, at: float) -> str:
         """As the admin reads it. An offset is given only where the clocks repeat an hour."""
