@@ -156,7 +156,8 @@ async def across_overrides(
             break
         edge = math.ceil(edge * 1000) / 1000
         limits = route.limits_under(plan_of(route.snapshot, caller, edge), caller.variant(edge))
-        if limits.pers != route.limits_for(caller).pers:  # another plan, which counts others
+        # Another plan may count others. In an outage, asking would open its shares too soon.
+        if refused.degraded or limits.pers != route.limits_for(caller).pers:
             return replace(refused, retry_after=edge - now)
         then = await store().run(aio, limits.budget, subjects, Call(PEEK, cost), at=edge)
         if then.allowed or then.retry_after:

@@ -302,3 +302,16 @@ def test_overage_is_read_live_while_sql_is_down(site):
     assert client.get("/api/middleware/?cost=130").status_code == 200
     site.sql_up = False
     assert client.get("/limits/usage/").json()["limits"][0]["overage"] == 30
+
+
+def test_a_refusal_in_an_outage_does_not_start_the_next_plan(run):
+    run.begin((4, "day", "sliding_window"), (25, "month", "token_bucket"))
+    run.stop_redis("as it was")
+    run.reserve(4)
+    run.wait(HOUR)
+    run.change_plan(DAY)
+    run.wait(DAY - 2)
+    run.call("admit", 120)
+    run.call_for_one_too_many("middleware")
+    run.reserve(4)
+    assert len(run.machine.reservations) == 2
