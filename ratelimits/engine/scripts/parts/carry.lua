@@ -99,8 +99,8 @@ local function sources(new, entries, in_force, now)
   return found
 end
 
--- Also returns its moves. One that is being `restored` takes nothing from a quota of another period,
--- since SQL has allowed for that.
+-- Also returns its moves. One that is being `restored` takes nothing from a quota of another
+-- period, since SQL has allowed for that.
 function carry.first_record(new, entries, in_force, now, restored)
   local counter, best, best_history, most, longest = new.counter, nil, nil, 0, FOREVER
   for _, entry in ipairs(entries) do
