@@ -50,7 +50,8 @@ def of_decision(
     weighted = cost != 1 or bool(limits and limits.weighted)
     rate, meter = counter.rate, charged_to if counter.meter == COST else counter.meter
     noun = REQUESTS if meter == COST and not weighted else meter
-    limit, message = _words(rate.amount, rate.period, rate.months, noun, get_language())
+    amount = rate.amount - decision.withheld
+    limit, message = _words(amount, rate.period, rate.months, noun, get_language())
     exceeded = Exceeded(str(rate), meter if rate.period else REQUESTS, counter.is_quota)
     if decision.retry_after is not None or counter.credits:  # more credits would make it fit
         wait = whole(decision.reset_after if decision.retry_after is None else decision.retry_after)

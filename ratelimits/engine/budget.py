@@ -140,6 +140,9 @@ class Budget:
             elif what == protocol.FREES:
                 if counter is decision.counter:
                     decision.frees_after = first / 1000
+            elif what == protocol.WITHHELD:
+                if counter is decision.counter:
+                    decision.withheld = first
             elif what == protocol.KEPT:
                 decision.kept = (*decision.kept, (counter, first))
             elif what == protocol.CREDIT_READING:

@@ -70,6 +70,7 @@ class Decision:
     delay: float = field(default=0.0, repr=False)  # hold the call this long: its turn is booked
     max_wait: float = field(default=0.0, repr=False)  # refused, but may be held for this long
     frees_after: float = field(default=0.0, repr=False)  # as FREES in protocol.py
+    withheld: int = field(default=0, repr=False)  # of `counter`, as WITHHELD in protocol.py
     shadowed: Sequence[Counter] = field(default=(), repr=False)  # these would have refused
     readings: Sequence[Reading] = field(default=(), repr=False)  # every counter, after a peek
     splits: Sequence[Split] = field(default=(), repr=False)  # each quota with credits or overage

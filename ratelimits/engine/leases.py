@@ -65,9 +65,8 @@ class Leases:
             try:
                 paid, age = lease.paid, now - lease.taken
                 reset = max(paid.reset_after - age, 0.0)
-                return Decision(
-                    True, lease.unspent.pop(), None, reset, paid.counter, paid.at + age * 1000
-                )
+                left, at = lease.unspent.pop(), paid.at + age * 1000
+                return Decision(True, left, None, reset, paid.counter, at, withheld=paid.withheld)
             except IndexError:  # another thread took the last
                 pass
         # One caller renews. If each of a crowd took a batch, they would use up the budget.

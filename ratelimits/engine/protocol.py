@@ -117,6 +117,7 @@ SPLIT = 2  # a quota's use before this call and after it, its capacity, the unit
 CREDIT_READING = 3  # spent before this call, time left, this call's units
 FREES = 4  # of a sliding counter that is spent or refuses: the time until its oldest units free
 KEPT = 5  # the units of a refund that the counter could not give back
+WITHHELD = 6  # the units of its amount that a short window does not have
 
 _BLANK_SIZE = 84  # enough for any algorithm to read
 _NUMBERS = {

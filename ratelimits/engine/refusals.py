@@ -120,5 +120,6 @@ def _aged(refusal: Decision, age: float) -> Decision | None:
     reset = max(refusal.reset_after - age, 0.0)
     at = refusal.at + age * 1000
     aged = Decision(False, refusal.remaining, wait, reset, refusal.counter, at, refusal.degraded)
+    aged.withheld = refusal.withheld
     aged.splits, aged.credits = refusal.splits, refusal.credits
     return aged

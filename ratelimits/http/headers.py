@@ -95,7 +95,7 @@ def budget_headers(decision: Decision | None, limits: EffectiveLimits | None) ->
     if decision is None or (counter := decision.counter) is None:
         return {}
     families, wait, headers = conf().HEADERS, decision.retry_after or decision.reset_after, {}
-    size, remaining = f"{counter.rate.capacity}", f"{decision.remaining}"
+    size, remaining = f"{counter.rate.capacity - decision.withheld}", f"{decision.remaining}"
     if "ratelimit" in families:
         headers["RateLimit-Limit"] = size
         headers["RateLimit-Remaining"] = remaining

@@ -75,5 +75,5 @@ class Fallback:
         spec = share(budget, self.processes, call.cost).spec(clock.now())
         reply = self._local.script(SCRIPT, budget.keys(self._prefix, subjects), spec, call.pack())
         decision = budget.read(reply, call.mode)
-        decision.degraded = True
+        decision.degraded, decision.withheld = True, 0  # that is of the share
         return decision

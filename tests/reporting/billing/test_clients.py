@@ -54,6 +54,20 @@ def test_the_usage_view_shows_overage_as_it_is_billed(account_on, mount, rate, o
     assert acme.statement().lines["tokens"].overage == overage
 
 
+@pytest.mark.parametrize("counting", ["exact", "leased"])
+def test_headers_and_refusals_name_a_short_periods_own_amount(account_on, counting):
+    acme = account_on("310/month")
+    acme.plan.counting = counting
+    acme.plan.save()
+    limiter.admit(acme)
+    acme.billing_day = 15
+    acme.save()
+    go_to(2, 2)
+    answers = [acme.client.get("/api/lookup/") for _ in range(143)]
+    assert {answer.headers["RateLimit-Limit"] for answer in answers} == {"140"}
+    assert answers[-1].json()["error"]["message"] == "Limit of 140 requests/month exceeded."
+
+
 def test_headers_count_credits_down_and_then_overage_up(account_on):
     acme = account_on({"rate": "1/month", "overage": 5}, "100/minute")
     assert told(acme) == (None, None)

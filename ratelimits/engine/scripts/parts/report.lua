@@ -32,6 +32,7 @@ return function(mode)
       note(SHADOWED, number, 0, 0, 0)
     end
     if more.frees then note(FREES, number, more.frees, 0, 0) end
+    if more.withheld then note(WITHHELD, number, more.withheld, 0, 0) end
     if more.kept then note(KEPT, number, more.kept, 0, 0) end
     for _, fields in ipairs(more.notes or {}) do note(unpack(fields)) end
     for _, command in ipairs(more.writes or {}) do writes[#writes + 1] = command end
