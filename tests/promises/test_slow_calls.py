@@ -19,6 +19,7 @@ from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import collection
 from ratelimits.reporting.usage.tallies import tallies
 from tests.promises.ledger import DAY, HOUR, MINUTE
+from tests.promises.machine import STARTS
 from tests.promises.site import RECOVERY, SERVED, SlowCall
 from tests.support.policy import keyed_client, make_account, make_plan
 
@@ -358,3 +359,16 @@ def test_refunds_made_before_its_holds_are_back_leave_no_units_behind(site):
     second.settle(0)
     site.run_for(MINUTE)
     assert left(account) == 20 - 1 - 4
+
+
+def test_a_call_from_one_outage_is_refunded_in_the_next(run):
+    rate = (10, "day", "fixed_window")
+    run.open_an_account(STARTS[2], [([rate], rate)] * 2, "UTC", "month")
+    run.stop_redis("as it was")
+    run.begin_a_slow_call(10)
+    run.start_redis()
+    run.stop_redis("as it was")
+    run.stop_or_start_sql()
+    run.end_a_slow_call(refunded=True)
+    run.start_redis()
+    assert limiter.admit(run.machine.account, cost=10)

@@ -12,7 +12,7 @@ from typing import Any
 import hiredis
 from redis import exceptions as errors
 
-from ratelimits.engine import io
+from ratelimits.engine import clock, io
 from ratelimits.engine.backends.location import Location
 from ratelimits.engine.backends.node import Node
 from ratelimits.engine.backends.topology import Topology
@@ -82,6 +82,7 @@ class Server:
         self.reason = ""  # of the latest failure
         self.failures = 0
         self.down_since: float | None = None
+        self.back_at = 0.0  # when its last outage ended, by `clock`
         self._location, self._topology = location, Topology(location, timeout)
         self._routed = cluster  # False too behind a proxy that does the routing
         self._redirected_to: set[Node] = set()  # since the last beat
@@ -166,6 +167,7 @@ class Server:
             node.close()
         if self.down_since and tags and not any(node.down for node in tags):
             self.down_since, self._logged = None, float("-inf")
+            self.back_at = clock.now()
             logger.warning("Redis is back, and limits are shared again.")
 
     def _probe(self, node: Node, tag: str, name: str, deciding: bool) -> int:

@@ -101,7 +101,8 @@ class SlowCalls:
 
 def is_still_owed(paid: Decision) -> bool:
     """Whether Redis lacks a hold from an outage. Once it is back, SQL gives it those."""
-    return paid.owed and store().is_down
+    server = store().server
+    return bool(paid.owed and server and server.down_since and server.back_at * 1000 <= paid.at)
 
 
 def _nothing_to_refund() -> Refunded:
