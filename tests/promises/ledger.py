@@ -78,6 +78,7 @@ class Charge:
     known_to: set[Limit] = field(default_factory=set)  # the limits that must count it
     in_sql: bool = True  # it is not if only limits of under a day were charged, in Redis
     taken_by: set[Limit] = field(default_factory=set)  # those that were in force for it
+    heirs: set[Limit] = field(default_factory=set)  # of those, while it was an open estimate
     only_in_redis: set[Limit] = field(default_factory=set)  # quotas that had it from such a limit
     dated: bool = True  # SQL has only a window's sixtieths
     held: bool = False  # it is an estimate that is still open
@@ -189,9 +190,8 @@ class Ledger:
             heirs = {x for x in new if x.meter == old.meter}
             stays = any(x[:2] == old[:2] for x in amounts)  # perhaps by another algorithm
             heirs = {x for x in heirs if not stays or old.seconds <= x.seconds}
-            if not self.redis_up:  # it may have taken over just before, and so takes refunds
-                for charge in (c for c in self.charges if c.held and old in c.taken_by):
-                    charge.taken_by |= heirs
+            for charge in (c for c in self.charges if c.held and old in c.taken_by | c.heirs):
+                charge.heirs |= heirs
             heirs = {x for x in heirs if self.redis_up or (x.is_quota and old.is_quota)}
             for heir in (x for x in heirs if self._replaced.get(x, 0) <= now):  # or it has its own
                 has_own_count = not heir.is_quota and heir in self._before_outage
@@ -356,7 +356,7 @@ class Ledger:
         if limit.is_bucket:
             known = [charge for charge in self.charges if limit in charge.known_to]
             changes = [(c.time_in(limit), c.units + c.unused) for c in known]
-            refunded = (c for c in self.charges if limit in c.known_to | c.taken_by)
+            refunded = (c for c in self.charges if limit in c.known_to | c.taken_by | c.heirs)
             changes += [(c.settled_at, -c.unused) for c in refunded if c.unused]
             return _level(changes, now, Fraction(max(self._rates(limit)), limit.seconds))
         return sum(charge.units for charge in self._counted(limit, now))
