@@ -11,6 +11,12 @@ from ratelimits.engine.protocol import Restore
 _LONG_AGO = 1  # for units of no known time: no refund is from before it
 
 Counted = tuple[Counter, str]  # with its subject
+Family = tuple[str, str, int]  # a subject, a group, and Counter.family
+
+
+def family_of(quota: Counted) -> Family:
+    counter, subject = quota
+    return subject, counter.group, counter.family
 
 
 class Recorded(NamedTuple):

@@ -13,7 +13,7 @@ from ratelimits.engine.budget import Budget, Subjects
 from ratelimits.engine.counters import COST, Counter
 from ratelimits.engine.decision import Decision
 from ratelimits.engine.outage.estimates import Estimates
-from ratelimits.engine.outage.record import Counted, Record, Recorded
+from ratelimits.engine.outage.record import Counted, Family, Record, Recorded, family_of
 from ratelimits.engine.protocol import CHARGE, PEEK, Call, Restore
 from ratelimits.engine.rates import BUCKETS, Algorithm
 from ratelimits.engine.refusals import Refusals
@@ -23,8 +23,6 @@ MAX_ANSWERS = 20_000
 MAX_SHARES = 50_000
 _REREAD_EVERY = 1.0
 _OVER_AFTER = 10.0  # seconds of Redis working; a shorter spell is part of the same outage
-
-Family = tuple[str, str, int]  # a subject, a group, and Counter.family
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,11 +61,6 @@ def _part_left(quota: Counter, used: int, processes: int) -> int:
     return -(-(left + overage) // processes) + -overage // processes
 
 
-def _family(quota: Counted) -> Family:
-    counter, subject = quota
-    return subject, counter.group, counter.family
-
-
 def _terms(quota: Counter) -> tuple[object, ...]:
     return quota.rate, quota.overage, quota.calendar
 
@@ -104,7 +97,9 @@ class Shares:
 
     def note_estimate(self, budget: Budget, subjects: Subjects, at: float, units: int) -> None:
         for counter in budget.quotas.counters:
-            estimates = self._estimates.get((_family((counter, subjects[counter.per])), counter.id))
+            estimates = self._estimates.get(
+                (family_of((counter, subjects[counter.per])), counter.id)
+            )
             if estimates is not None:
                 estimates.add(at, units)
 
@@ -114,11 +109,11 @@ class Shares:
         counters = (c for quota in budget.quotas.counters for c in (quota, *quota.credit_counters))
         counted = ((counter, subjects[counter.per]) for counter in counters)
         quotas = [(c, who) for c, who in counted if who in self._answers or self.record.holds(who)]
-        families = {_family(quota) for quota in quotas if not self._is_open(*quota)}
-        return [quota for quota in quotas if _family(quota) in families]
+        families = {family_of(quota) for quota in quotas if not self._is_open(*quota)}
+        return [quota for quota in quotas if family_of(quota) in families]
 
     def _is_open(self, counter: Counter, subject: str) -> bool:
-        family = _family((counter, subject))
+        family = family_of((counter, subject))
         known, _ = self._open.get(family, {}).get(counter.id, (None, ""))
         return known is not None and _terms(known) == _terms(counter) and family in self._current
 
@@ -132,7 +127,7 @@ class Shares:
                 self._close_all()
             families: dict[Family, dict[int, Counted]] = {}
             for (counter, subject), recorded in zip(quotas, records, strict=True):
-                family = _family((counter, subject))
+                family = family_of((counter, subject))
                 families.setdefault(family, {})[counter.id] = counter, subject
                 if not self._is_open(counter, subject):
                     answered = self._answered(counter, subject, recorded.begins)
@@ -183,7 +178,7 @@ class Shares:
 
     def _reread(self, processes: int) -> None:
         quotas = [quota for family in list(self._open.values()) for quota in family.values()]
-        estimates = {q: e for q in quotas if (e := self._estimates.get((_family(q), q[0].id)))}
+        estimates = {q: e for q in quotas if (e := self._estimates.get((family_of(q), q[0].id)))}
         # Before the record, so that it has all that these do.
         held = {q: self._run(q, processes, Call(PEEK, 0)).readings[0].used for q in estimates}
         for quota, recorded in zip(quotas, self.record.read(quotas), strict=True):

@@ -10,6 +10,7 @@ from django.db.models import F, Q, QuerySet
 from ratelimits.engine import clock
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.outage.record import family_of
 from ratelimits.engine.protocol import RESET
 from ratelimits.engine.rates import DAY
 from ratelimits.engine.store import store
@@ -99,7 +100,7 @@ def _leave_out_estimates(rows: Sequence[Quota]) -> None:
         held = holds.of(using, {row.subject for row in some})
         units = holds.by_family(held.filter(at__gt=now - _SETTLED_WITHIN))
         for row in (row for row in some if units and row.counter):
-            if estimated := units.get(holds.family_of(counter_of(row.counter), row.subject)):
+            if estimated := units.get(family_of((counter_of(row.counter), row.subject))):
                 row.used = max(row.used - estimated, Ledger.of(row).used(now))
 
 

@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 
 from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.outage.record import Family, family_of
 from ratelimits.models import Hold
 from ratelimits.models.history import digest
 from ratelimits.reporting.usage.batches import Spent
@@ -18,8 +19,6 @@ from ratelimits.reporting.usage.ledger.rows import BySubject, counter_of, place
 from ratelimits.reporting.usage.upserts import chunks, upsert
 
 _COLUMNS = ("subject", "quota", "at", "units", "placed")
-
-Family = tuple[str, str, int]
 
 
 class End(NamedTuple):
@@ -97,15 +96,11 @@ def note_placed(holds: Iterable[Hold], redis_time: int = 0) -> int:
 
 def by_family(holds: Iterable[Hold]) -> dict[Family, int]:
     """The units. An estimate counts once, though each quota of its family has a Hold."""
-    estimates = {(family_of(quota_of(h), h.subject), h.at): h.units for h in holds}
+    estimates = {(family_of((quota_of(h), h.subject)), h.at): h.units for h in holds}
     totals: dict[Family, int] = defaultdict(int)
     for (family, _), units in estimates.items():
         totals[family] += units
     return totals
-
-
-def family_of(counter: Counter, subject: str) -> Family:
-    return subject, counter.group, counter.family
 
 
 def quota_of(hold: Hold) -> Counter:
