@@ -304,6 +304,25 @@ def test_overage_is_read_live_while_sql_is_down(site):
     assert client.get("/limits/usage/").json()["limits"][0]["overage"] == 30
 
 
+@pytest.mark.parametrize("refunded", [False, True])
+@pytest.mark.parametrize("algorithm", ["sliding_window", "fixed_window", "token_bucket"])
+def test_a_replaced_quota_that_is_rebuilt_gets_a_call_that_had_just_begun(run, algorithm, refunded):
+    month = (120, "month", algorithm)
+    begin(run, [month], [(25, "day", "fixed_window")])
+    run.call("admit", 2)
+    run.change_plan(0)
+    run.begin_a_slow_call(7)
+    run.empty_redis()
+    run.call("middleware", 7)
+    run.begin_a_slow_call(1)
+    run.change_plan(0)
+    assert used(run, "month", algorithm) == 17
+    for _ in range(2):
+        run.end_a_slow_call(refunded)
+    run.periodic_run(1)
+    assert used(run, "month", algorithm) == (9 if refunded else 17)
+
+
 def test_a_refusal_in_an_outage_does_not_start_the_next_plan(run):
     run.begin((4, "day", "sliding_window"), (25, "month", "token_bucket"))
     run.stop_redis("as it was")

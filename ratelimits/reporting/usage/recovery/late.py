@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from ratelimits.engine import clock
+from ratelimits.engine.counters import Counter
 from ratelimits.models import Checkpoint, Hold, Quota, Refund
 from ratelimits.reporting.usage.batches import Spent, kin
 from ratelimits.reporting.usage.ledger import Ledger, holds, posting, slices
@@ -27,6 +28,7 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
     """
     if not checkpoints.current(using).exists():
         return list(ends)
+    _put_back_in_replaced(using, [each for each in spent if each.held and each.units[0] > 0])
     subjects = {_place(each, subject): subject for each in spent for subject in each.subjects}
     points = checkpoints.of(using, subjects)
     stored = rows_of(using, {subjects[point.digest] for point in points.values()})
@@ -52,6 +54,31 @@ def post(using: str, spent: Collection[Spent], ends: Sequence[End]) -> list[End]
 
 def _place(spent: Spent, subject: str) -> int:
     return place(counter_of(spent.counter), subject)
+
+
+def _put_back_in_replaced(using: str, estimates: Collection[Spent]) -> None:
+    """A quota that these follow lacks them, if it was made to match SQL before they got there."""
+    stored, lacking = rows_of(using, {each.subjects[0] for each in estimates}), {}
+    points = checkpoints.of(using, (row.digest for rows in stored.values() for row in rows))
+    for each in (each for each in estimates if each.told):
+        own, rows = counter_of(each.counter), stored[each.subjects[0]]
+        matched = {
+            counter_of(row.counter): row
+            for row in rows
+            if (point := points.get(row.digest)) and point.matched_ledger
+            if each.first < point.begun_at
+        }
+        for old in (other for other in kin(own, matched) if other.id not in each.beside):
+            if (ledger := Ledger.of(matched[old])).follows(own, each.first):
+                lacking[ledger.in_redis, each.subjects[0], each.first] = each.units[0]
+    for (quota, subject, at), units in lacking.items():
+        _amend(quota, subject, at, units)
+
+
+def _amend(quota: Counter, subject: str, at: int, units: int) -> None:
+    """Have Redis add them at that time, or take them off if they are negative."""
+    apart = json.dumps(quota.apart().dump())
+    Refund.objects.create(counter=apart, subject=subject, at=at, units=-units)
 
 
 def _has_spread(end: End, stored: BySubject) -> bool:
@@ -131,7 +158,8 @@ class _Lead:
         if again:
             # A bucket that stood empty before it was given the estimate would keep an older one.
             is_redated = self._then.is_bucket and spent.told <= end.placed
-            self._amend(spent._replace(first=end.placed) if is_redated else spent, -again)
+            at = end.placed if is_redated else spent.first
+            _amend(counter_of(spent.counter), self.subject, at, -again)
         later = refunded if spent.told > point.read_at else 0
         self.count(spent.counter, spent.first, again + later)
         point.in_doubt |= spent.told == point.read_at
@@ -146,15 +174,10 @@ class _Lead:
         if point.matched_ledger and self._then.slides:
             sure = (hold for hold in self._counted(held) if hold.placed != Hold.IN_DOUBT)
             left_out = [hold for hold in sure if hold.placed < point.begun_at]
-            for estimate in holds.as_charges(left_out):
-                self._amend(estimate, estimate.units[0])
-                point.lead += estimate.units[0]
+            for hold in left_out:
+                _amend(holds.quota_of(hold), self.subject, hold.at, hold.units)
+                point.lead += hold.units
             holds.note_placed(left_out, point.restored_at)
-
-    def _amend(self, estimate: Spent, units: int) -> None:
-        """Have Redis add them at the estimate's own time, or take them off if they are negative."""
-        apart = json.dumps(counter_of(estimate.counter).apart().dump())
-        Refund.objects.create(counter=apart, subject=self.subject, at=estimate.first, units=-units)
 
     def pass_on_debt(self, held: Iterable[Hold]) -> None:
         """Once the ends from before the checkpoint are in, the lead must cover the holds too."""
