@@ -49,7 +49,7 @@ class Call(NamedTuple):
 class Restore(NamedTuple):
     """Raise one counter until it holds these charges, and read it. A repeat changes nothing."""
 
-    # When and how many units, oldest first. A bucket has one: its level at its last charge.
+    # When and how many units, oldest first. A bucket's end with its level at its last charge.
     charges: Sequence[Sequence[float]] = ()
     ends: int = 0  # of a fixed window; 0 for the one that it is in
     share: float = 0  # of the amount, that a fixed window withholds because it is short
@@ -119,7 +119,7 @@ FREES = 4  # of a sliding counter that is spent or refuses: the time until its o
 KEPT = 5  # the units of a refund that the counter could not give back
 WITHHELD = 6  # the units of its amount that a short window does not have
 
-_BLANK_SIZE = 84  # enough for any algorithm to read
+_BLANK_SIZE = 58  # enough for any algorithm to read
 _NUMBERS = {
     **{name: value for name, value in globals().items() if name.isupper() and type(value) is int},
     **{kind.name: kind.value for kind in Kind},
@@ -134,6 +134,7 @@ _NUMBERS = {
     "SPENT_SIZE": SPENT.size,
     "ENTRY_SIZE": ENTRY.size,
     "HEADER_SIZE": 10,
+    "DATE_SIZE": 12,
 }
 _TEXTS = {
     **{name: value.format for name, value in globals().items() if type(value) is struct.Struct},
@@ -141,6 +142,7 @@ _TEXTS = {
     "HEADER": ">I6I",  # a key's expiry and shape; no MessagePack map starts with its first byte
     "HEADER_END": "10",  # as text, which Redis need not format on each call
     "RECORD_HEAD": "<HI6",  # size, expiry
+    "DATE": "<I4I3I5",  # the Unix second of a slice's first charge, seconds to its last, its units
     "BLANK": rf"\{_BLANK_SIZE}" + r"\0" * (_BLANK_SIZE - 1),
 }
 IN_LUA = {

@@ -1,6 +1,7 @@
 """What was spent stays spent across an edit, and nobody is charged for more than they can have."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -10,10 +11,12 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.calendars import Calendar
 from ratelimits.engine.protocol import CHARGE, HIT, PEEK, RESET
 from ratelimits.engine.rates import DAY, HOUR, MINUTE, Rate
+from ratelimits.engine.store import store
 from tests.engine.calls import plan, restore, run, spend_all, used
 
 pytestmark = pytest.mark.usefixtures("host")
 WINDOWS = ["fixed_window", "sliding_window", "sliding_log"]
+ALGORITHMS = [*WINDOWS, "token_bucket"]
 
 
 def at(text):
@@ -26,7 +29,7 @@ def test_a_lowered_bucket_refills_at_its_new_rate(clock):
     assert spend_all(plan(Rate.parse("10/minute", burst=20))) == 3
 
 
-@pytest.mark.parametrize("algorithm", [*WINDOWS, "token_bucket"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_month_takes_over_todays_use(algorithm, clock):
     assert spend_all(plan(Rate.parse("50/day", algorithm=algorithm))) == 50
     assert not run(plan("50/month"), HIT, 1)
@@ -57,9 +60,9 @@ def test_a_steady_client_is_not_refused_by_the_shorter_limits_of_a_new_plan(cloc
     assert run(plan(Rate.parse("20/minute", burst=5), "130/hour", "200/day"), HIT, 1)
 
 
-@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_steady_client_just_under_a_new_hourly_limit_is_never_refused(algorithm, clock):
-    budget = plan(Rate.parse("30000/month", algorithm=algorithm))
+    budget = plan(Rate.parse("300/month", algorithm=algorithm))
     for minute in range(5 * 60):
         clock.advance(MINUTE)
         assert run(budget if minute < 170 else plan("62/hour"), HIT, 1), minute
@@ -88,6 +91,56 @@ def test_a_moment_on_a_small_daily_quota_refunds_none_of_today(algorithm, clock)
     run(plan("100/month"), HIT, 80)
     assert not run(plan(Rate.parse("5/day", algorithm=algorithm)), HIT, 1)
     assert spend_all(plan(Rate.parse("100/day", algorithm=algorithm))) == 20
+
+
+@pytest.mark.parametrize("longer", ALGORITHMS)
+@pytest.mark.parametrize("period", ["hour", "day"])
+@pytest.mark.parametrize("raised", [{"amount": 100}, {"burst": 100}], ids=str)
+def test_a_moment_on_a_small_bucket_refunds_nothing(longer, period, raised, clock):
+    small = Rate.parse(f"5/{period}", algorithm="token_bucket")
+    run(plan(Rate.parse("100/month", algorithm=longer)), HIT, 80)
+    assert not run(plan(small), HIT, 1)
+    assert spend_all(plan(replace(small, **raised))) == 20
+
+
+@pytest.mark.parametrize("longer", ["month", "year"])
+@pytest.mark.parametrize("algorithm", WINDOWS)
+def test_a_week_takes_over_its_own_days(longer, algorithm, clock):
+    for day, cost in ((11, 600), (17, 400), (20, 4)):  # a Tuesday, a Monday and a Thursday
+        clock.set(at(f"2031-03-{day} 12:00"))
+        run(plan(Rate.parse(f"2000/{longer}", algorithm="fixed_window")), HIT, cost)
+    assert used(plan(Rate.parse("500/week", algorithm=algorithm))) == [404]
+
+
+@pytest.mark.parametrize("old", ["fixed_window", "sliding_log", "token_bucket"])
+@pytest.mark.parametrize(("period", "step"), [("hour", 2 * MINUTE), ("day", HOUR), ("month", DAY)])
+def test_a_sliding_window_frees_each_charge_a_period_after_it(old, period, step, clock):
+    clock.set(at("2031-02-01"))
+    before, after = (Rate.parse(f"1000/{period}", None, name) for name in (old, "sliding_window"))
+    run(plan(before), HIT, 900)
+    for _ in range(10):
+        clock.advance(step)
+        run(plan(before), HIT, 1)
+    assert run(plan(after), HIT, 1)
+    clock.set(at("2031-02-01") + after.period + 2.5 * step)
+    assert used(plan(after)) == [9]
+
+
+def test_a_bucket_drains_a_fixed_windows_charges_from_when_they_were_made(clock):
+    clock.set(at("2031-02-01"))
+    run(plan("240/day"), HIT, 200)
+    clock.advance(15 * HOUR)
+    run(plan("240/day"), HIT, 1)
+    assert used(plan(Rate.parse("240/day", algorithm="token_bucket"))) == [200 - 150 + 1]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_dates_do_not_grow_with_the_calls(algorithm, clock):
+    budget = plan(Rate.parse("600/hour", algorithm=algorithm))
+    for _ in range(4 * 200):
+        run(budget, CHARGE, 4)  # which keeps a bucket from emptying
+        clock.advance(18)
+    assert len(store().command("GET", *budget.keys(store().prefix, ("k",))[:1])) < 1100
 
 
 @pytest.mark.parametrize("algorithm", WINDOWS)
@@ -212,15 +265,13 @@ def window(rate, now):
     return (Calendar().edges(rate, now) or (starts, starts + rate.period))[:2]
 
 
-def blur(old, new):
-    """How far the old limit may be out about the time of a charge that the new one takes over."""
-    if old.algorithm == "fixed_window":
-        return min(new.period, DAY) if new.period < old.period else old.period
-    return old.period / 60 if old.algorithm == "sliding_window" else old.period
+def blur(old):
+    """How far a limit may be out about the time of a charge that another takes over."""
+    return old.period / 60
 
 
 def takes_the_earliest(old, new):
-    return old.algorithm != "sliding_log" and new.period < min(old.period, DAY)
+    return new.period < min(old.period, DAY)
 
 
 def test_random_edits_of_period_and_algorithm_against_a_ledger(clock):
@@ -242,7 +293,7 @@ def test_random_edits_of_period_and_algorithm_against_a_ledger(clock):
                 past.append(old)
                 returns_by[old] = window(old, ledger[-1][0])[1]
                 if now >= returns_by.get(rate, 0):
-                    early = blur(old, rate) * takes_the_earliest(old, rate)
+                    early = blur(old) * takes_the_earliest(old, rate)
                     starts = window(old, now)[0]
                     counted[rate] = [(t - early, n) for t, n in counted[old] if t >= starts]
             for _ in range(6):
@@ -257,7 +308,7 @@ def test_random_edits_of_period_and_algorithm_against_a_ledger(clock):
                 starts = window(rate, now)[0]
                 slack = rate.period / 60 + sum(
                     max(
-                        blur(one, later) * (not takes_the_earliest(one, later))
+                        blur(one) * (not takes_the_earliest(one, later))
                         for later in [*past[i + 1 :], rate]
                     )
                     for i, one in enumerate(past)

@@ -70,10 +70,10 @@ def test_a_busy_key_does_not_keep_its_moves_for_good(clock):
         run(hour, HIT, 1)
         clock.advance(61)
     for pause in [2 * HOUR] + [5 * DAY] * 20:
-        run(month, HIT, 1)
+        for subject in ("k", "new"):
+            run(month, HIT, 1, subject=subject)
         clock.advance(pause)
     keys = [month.keys(store().prefix, (subject,))[0] for subject in ("k", "new")]
-    run(month, HIT, 1, subject="new")
     assert len({len(store().command("GET", key)) for key in keys}) == 1
 
 

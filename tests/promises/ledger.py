@@ -14,7 +14,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "month": 30 * DAY}
+SECONDS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY}
 
 
 class Limit(NamedTuple):
@@ -58,9 +58,9 @@ class Calendar(NamedTuple):
         return tuple(datetime(*d.timetuple()[:3], tzinfo=zone).timestamp() for d in (first, after))
 
     def _opens(self, period, day: date):
-        return period == "day" or day.day == min(
-            self.billing_day, monthrange(*day.timetuple()[:2])[1]
-        )
+        if period == "month":
+            return day.day == min(self.billing_day, monthrange(day.year, day.month)[1])
+        return period == "day" or day.weekday() == 0
 
 
 class Window(NamedTuple):
@@ -108,6 +108,7 @@ class Ledger:
         self._windows = {}  # for each fixed window, the one that it was last charged in
         self._uncharged = set()  # the heirs of longer limits that have had no charge yet
         self._debtless = set()  # the heirs that have taken only as much as they hold
+        self._cut_to = {}  # for each of those that Redis has kept, the most that it has taken
         self._unposted = {}  # for each heir of a bucket in an outage, when it took over
         self._opened_with = {}  # for each limit that may have been opened, its lowest amount since
         self._new_amount_at = {}  # for each limit, when its amount last changed
@@ -210,6 +211,7 @@ class Ledger:
                     self._uncharged.add(heir)
                 if _takes_no_debt(old, heir):
                     self._debtless.add(heir)
+                    self._cut_to |= {heir: amounts[heir]} if self.redis_up else {}
                 if old.is_bucket and not self.redis_up:
                     self._unposted[heir] = now
             if old in gone and counted and (self.redis_up or old.is_quota):
@@ -221,6 +223,7 @@ class Ledger:
             counted = self._counted(heir, now)  # it may take over only now, and never in debt
             for charge in set(counted) - set(_newest(counted, amounts[heir])):
                 charge.known_to.discard(heir)
+        self._fill_raised_buckets(now, amounts)
         for limit in new:
             for charge in self.charges:
                 if charge.meter == limit.meter:
@@ -232,6 +235,18 @@ class Ledger:
             self._opened_with.pop(limit, None)
         self.amounts = amounts
 
+    def _fill_raised_buckets(self, now, amounts):
+        """One that took only what it held takes more when it holds more."""
+        for heir in (x for x, cut in self._cut_to.items() if amounts.get(x, 0) > cut):
+            self._cut_to[heir] = amounts[heir]
+            for old, until in self._replaced.items():
+                if old.meter == heir.meter and old.seconds > heir.seconds and until > now:
+                    for charge in _newest(self._counted(old, now), amounts[heir]):
+                        if heir not in charge.known_to:
+                            charge.earliest[heir] = self._earliest(charge, old, heir)
+                            charge.only_in_redis.add(heir)
+                            charge.known_to.add(heir)
+
     def _may_hold(self, limit, now):
         starts = min(calendar.window(limit.period, now)[0] for _, calendar in self.calendars)
         recent = (c for c in self.charges if c.meter == limit.meter and c.latest >= starts)
@@ -241,7 +256,8 @@ class Ledger:
         """SQL knows the time of a charge to a sixtieth of a window."""
         holds_it_whole = old.is_fixed and heir.is_fixed and heir.seconds >= old.seconds
         is_exact = charge.dated or old.is_bucket or holds_it_whole
-        return charge.time_in(old) - (0 if is_exact else old.seconds / 60)
+        is_early = _errs_low(old, heir) or not is_exact
+        return charge.time_in(old) - (old.seconds / 60 if is_early else 0)
 
     def note_amounts(self, now, amounts):
         """A background job may open a new limit before any call does."""
@@ -263,15 +279,12 @@ class Ledger:
         """How coarsely the limits before this one have kept the time of a charge."""
 
         def coarseness(old):
-            if _errs_low(old, new):
-                return 0
-            if old.is_fixed and old.seconds > new.seconds:
-                return new.seconds
-            return old.seconds / 60 if old.algorithm == "sliding_window" else old.seconds * 31 / 30
+            if old.is_bucket and new.is_bucket and old.seconds <= new.seconds:
+                return math.inf  # it drained at its own rate until the edit
+            return 0 if _errs_low(old, new) else old.seconds / 60
 
-        buckets = [math.inf for old in self._ever if old.meter == new.meter and old.is_bucket]
         others = (old for old in self._ever if old.meter == new.meter and old != new)
-        return max([*map(coarseness, others), *buckets], default=0)
+        return max(map(coarseness, others), default=0)
 
     def set_calendar(self, now, calendar):
         """A window that has been used keeps its end. An unused one may follow either calendar."""
@@ -306,7 +319,7 @@ class Ledger:
 
     def lose_redis(self, now, redis_up):
         """SQL has the quotas. Shorter limits were only in Redis."""
-        self.redis_up, self._before_outage = redis_up, set(self._ever)
+        self.redis_up, self._before_outage, self._cut_to = redis_up, set(self._ever), {}
         self._let_buckets_drain(now)
         logs = [
             x for x, ends in self._replaced.items() if x.algorithm == "sliding_log" and ends > now
@@ -389,20 +402,15 @@ class Ledger:
 
 def _errs_low(old, new):
     """A limit of under a day takes from a longer window only what was surely in its own."""
-    return old.algorithm.endswith("window") and old.seconds > new.seconds and not new.is_quota
+    return old.seconds > new.seconds and not new.is_quota
 
 
 def _handed_over(charges, old, new, amount):
-    if _errs_low(old, new):
-        return []
-    to_a_sixtieth = old.algorithm == "sliding_log" and old.is_quota and not new.is_quota
-    if to_a_sixtieth:
-        charges = [charge for charge in charges if charge.dated]
     return _newest(charges, amount) if _takes_no_debt(old, new) else charges
 
 
 def _takes_no_debt(old, new):
-    return old.seconds > new.seconds and (new.is_bucket or not new.is_quota)
+    return old.seconds > new.seconds and new.is_bucket
 
 
 def _newest(charges, most):

@@ -38,7 +38,7 @@ FIGURES = ["requests", "cost", "tokens", "images", "images from_credits", "image
 
 one_of = st.sampled_from
 amounts, units = one_of([10, 4, 25, 120]), st.integers(1, 6)
-periods, algorithms = one_of(["day", "month", "hour", "minute"]), one_of(ALGORITHMS)
+periods, algorithms = one_of(["day", "month", "hour", "minute", "week"]), one_of(ALGORITHMS)
 rates = st.tuples(amounts, periods, algorithms)
 plans = st.tuples(st.lists(rates, min_size=1, max_size=2, unique_by=lambda rate: rate[1]), rates)
 sizes = one_of(["all that is left", 1, 2, 3, 7])

@@ -18,8 +18,8 @@ amend(record, counter, now, units, when)
     The record with units added, or taken back, at an earlier time; 0 is now.
 history(record, period)
     Its charges as {time, units}, oldest first, and the time until which it counts any. `time` is
-    the latest that a charge can have been made, and a window's `from` is the earliest. The others
-    know only when their first can have been made, which is a third result.
+    the latest that a charge can have been made, and `from` is the earliest. A third result may say
+    when the first can have been made.
 """
 
 import re

@@ -1,16 +1,16 @@
 -- Exact to the millisecond. A sorted set has a member for each millisecond with a charge, scored by
 -- the running total.
 --
--- Record: the units in the set, the running total before its first member, and a time that no
--- member is earlier than.
+-- Record: the units in the set, the running total before its first member, a time that no member
+-- is earlier than, and dates (dates.lua), since the set is out of reach once the limit is replaced.
 
 local RECORD = '<HI6ddI6'
 local SIZE = 30
 
 local sorted_set = use('sorted_set')
 
-local function pack(expiry, held, gone, began)
-  return struct.pack(RECORD, SIZE, expiry, held, gone, began or 0)
+local function pack(expiry, held, gone, began, dated)
+  return struct.pack(RECORD, SIZE + #dated, expiry, held, gone, began) .. dated
 end
 
 -- The time and the running total of the member at this rank, if there is one.
@@ -33,7 +33,8 @@ end
 local function count(stored, at, now, units, room, max_wait, amount, period, row)
   local size, expiry, held, gone, began = struct.unpack(RECORD, stored, at)
   local fresh, set, grace = expiry <= now, sorted_set(row)
-  if fresh then held, gone, began = 0, 0, now end
+  local dated = string.sub(stored, at + SIZE, at + size - 1)
+  if fresh then held, gone, began, dated = 0, 0, now, '' end
   local total, expired = gone + held, not fresh and total_until(set, now - period)
   gone = expired or gone
 
@@ -50,11 +51,12 @@ local function count(stored, at, now, units, room, max_wait, amount, period, row
       total, gone = total - gone, 0
     end
     expiry, total = math.max(expiry, now + period), total + units
+    dated = use('add_date')(dated, expiry - period, units, period, 0)
     table.insert(writes, {'ZADD', set, total, string.format('%d', expiry - period)})
     table.insert(writes, {'PEXPIRE', set, string.format('%d', expiry - now + grace)})
   end
   local reset = total > gone and expiry - now or 0
-  local record = pack(expiry, total - gone, gone, began)
+  local record = pack(expiry, total - gone, gone, began, dated)
   local more = writes and {writes = writes}
   if wait > 0 or total - gone >= amount then
     local first = used > 0 and redis.call('ZRANGEBYSCORE', set, kept_from, '+inf', 'LIMIT', 0, 1)[1]
@@ -65,13 +67,16 @@ end
 
 if only_count then return count end
 
+local dates = use('dates')
+
 local function amend(record, counter, now, units, when)
   local _, expiry, held, gone, began = struct.unpack(RECORD, record)
   local period, set, grace = counter.period, sorted_set(counter.row)
   when = when > 0 and math.min(when, now) or units < 0 and expiry - period or now
   if when + period <= now or (expiry <= now and units < 0) then return record end
+  local dated = string.sub(record, SIZE + 1)
   if expiry <= now then
-    held, gone, began = 0, 0, now
+    held, gone, began, dated = 0, 0, now, ''
     redis.call('DEL', set)
   end
 
@@ -97,18 +102,24 @@ local function amend(record, counter, now, units, when)
   end
   expiry = math.max(expiry, when + period)
   redis.call('PEXPIRE', set, string.format('%d', expiry - now + grace))
-  return pack(expiry, held + units, gone, math.min(began, when))
+  dated = dates.amend(dated, when, units, period, 0)
+  return pack(expiry, held + units, gone, math.min(began, when), dated)
 end
 
 local function history(record, period)
   local _, expiry, held, _, began = struct.unpack(RECORD, record)
   local last = expiry - period
   local earliest = math.max(last - period + 1, began)
-  return {held > 0 and {time = last, units = held} or nil}, expiry, earliest
+  return dates.history(string.sub(record, SIZE + 1), held, last), expiry, earliest
 end
 
 local function newest(_, counter)
   return member(sorted_set(counter.row), -1) or 0
 end
 
-return {count = count, amend = amend, history = history, newest = newest, record = pack}
+-- For a set that is there already. Its units are dated with the last of them.
+local function record(expiry, held, gone, period)
+  return pack(expiry, held, gone, 0, dates.of({{time = expiry - period, units = held}}, period))
+end
+
+return {count = count, amend = amend, history = history, newest = newest, record = record}

@@ -1,8 +1,9 @@
 -- A bucket that charges fill, and that drains at amount / period.
 --
 -- Record: the level, the drained part of its next unit (in 1/period), when that was, the
--- amount, when it was last charged, and when it was last found empty. It is kept for a period even
--- if it drains sooner, in case the rate is lowered meanwhile.
+-- amount, when it was last charged, and when it was last found empty. Dates (dates.lua) follow, once
+-- it has had two charges since then. It is kept for a period even if it drains sooner, in case the
+-- rate is lowered meanwhile.
 
 local RECORD = '<HI6ddI6I6I6I6'
 local SIZE = 48
@@ -34,6 +35,7 @@ local function count(stored, at, now, units, room, max_wait, amount, period)
     if part >= period then level, part = level - 1, part - period end
   end
   if level <= 0 then level, part, emptied = 0, 0, last end
+  local dated = level > 0 and string.sub(stored, at + SIZE, at + size - 1) or ''
 
   local wait, reset = 0, 0
   if level > room then
@@ -45,6 +47,11 @@ local function count(stored, at, now, units, room, max_wait, amount, period)
     local whole, rest = muldiv(after, period, amount)
     reset = whole + math.ceil((rest - part) / amount)
     if after > level then
+      if level > 0 or now < charged then
+        local add_date = use('add_date')
+        if dated == '' and level > 0 then dated = add_date('', charged, level, period, 0) end
+        dated = add_date(dated, now, units, period, 0)
+      end
       charged = now > charged and now or charged
       expiry = now + (reset < period and period or reset < 2^42 and reset or 2^42)
     end
@@ -52,11 +59,21 @@ local function count(stored, at, now, units, room, max_wait, amount, period)
   else
     after, part = 0, 0
   end
-  local record = struct.pack(RECORD, SIZE, expiry, after, part, last, amount, charged, emptied)
-  return level, wait, reset, record, expiry, size
+  local record =
+    struct.pack(RECORD, SIZE + #dated, expiry, after, part, last, amount, charged, emptied)
+  return level, wait, reset, record .. dated, expiry, size
 end
 
 if only_count then return count end
+
+local dates = use('dates')
+
+-- The record with other dates, and perhaps other times for its last charge or for when it was empty.
+local function with_times(record, dated, charged, emptied)
+  local fields = {struct.unpack(RECORD, record)}
+  fields[1], fields[7], fields[8] = SIZE + #dated, charged or fields[7], emptied or fields[8]
+  return struct.pack(RECORD, unpack(fields, 1, 8)) .. dated
+end
 
 -- Units are not given back once the bucket has been empty, since they drained by themselves.
 local function amend(record, counter, now, units, when)
@@ -64,24 +81,31 @@ local function amend(record, counter, now, units, when)
   if units < 0 and when > 0 and when < emptied then units = 0 end
   local time = units > 0 and when > 0 and when or now
   amount = counter.amount or amount + 0.0
-  return (select(4, count(record, 1, time, units, FOREVER, 0, amount, counter.period)))
+  record = select(4, count(record, 1, time, units, FOREVER, 0, amount, counter.period))
+  if units >= 0 then return record end
+  local dated = string.sub(record, SIZE + 1)
+  return with_times(record, dates.amend(dated, when > 0 and when or now, units))
 end
 
--- Returns the record with other times for its last charge, or for when it was empty.
-local function redate(record, charged, emptied)
-  local fields = {struct.unpack(RECORD, record)}
-  fields[7], fields[8] = charged or fields[7], emptied or fields[8]
-  return struct.pack(RECORD, unpack(fields, 1, 8))
+-- Its level is what is left of these charges. It may also be told when it was last empty.
+local function redate(record, period, charges, charged, emptied)
+  return with_times(record, dates.of(charges, period), charged, emptied)
 end
 
 -- From now on it takes the refund of any charge, though it has been empty.
-local function backdate(record) return redate(record, nil, 0) end
+local function backdate(record)
+  return with_times(record, string.sub(record, SIZE + 1), nil, 0)
+end
 
 local function history(record, period)
   local _, expiry, level, part, last, amount, charged, emptied = struct.unpack(RECORD, record)
   local left_at = last - math.floor(part / math.max(amount, 1))  -- when it had no part drained
-  local left = {time = charged, units = level, left_at = left_at, drains = amount / period}
-  return {level > 0 and left or nil}, expiry, emptied
+  local charges = dates.history(string.sub(record, SIZE + 1), level, charged)
+  for _, charge in ipairs(charges) do  -- a refund may come off any that is as new as its charge
+    charge.early, charge.from = charge.from, 0
+    charge.left_at, charge.drains = left_at, amount / period
+  end
+  return charges, expiry, emptied
 end
 
 return {count = count, amend = amend, history = history, redate = redate, backdate = backdate}

@@ -57,6 +57,8 @@ local function count(
   more = more or {}
   more.moves, more.raised = moves, raised
   if used > should_be then more.kept = used - should_be end
+  -- Or a limit that has replaced it already would take over only what has not drained since.
+  if call.mode == RESTORE and drains(counter) then amended = record end
   if call.mode >= RESTORE and record == BLANK then amended, expiry = BLANK, 0 end
   return used - units, 0, reset, amended, expiry, size, more
 end

@@ -17,12 +17,13 @@ end
 
 -- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
--- to take, which `shortened` may lower. Only a window's charges may be taken as `early`. Another
--- bucket takes a bucket's as from `drains_from`, since they have drained until then already.
-local function history_of(entry)
+-- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`, since
+-- they have drained until then already.
+local function history_of(entry, now)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
-    charge.early, charge.from = charge.from, math.max(charge.from or 0, earliest or 0)
+    charge.early, charge.from = charge.early or charge.from, math.max(charge.from, earliest or 0)
+    charge.time = math.min(charge.time, now)
     charge.to, charge.whole, charge.drains_from = charge.time, charge.units, charge.left_at
   end
   return history, ends
@@ -36,7 +37,8 @@ local function replay(history, counter, now)
     record = operations.amend(record, counter, now, charge.units, charge.placed)
     latest = math.min(charge.time, now)
   end
-  return latest and operations.redate and operations.redate(record, latest) or record
+  if not (latest and operations.redate) then return record end
+  return operations.redate(record, counter.period, history, latest)
 end
 
 -- Returns the heir's record, and its moves.
@@ -52,35 +54,33 @@ local function used(record, counter, now)
   return units, reset
 end
 
--- The newest charges that add up to no more than `most`.
+-- The newest charges that add up to no more than `most`, which is noted if that leaves any off.
 local function newest(history, most)
-  local kept = {}
+  local kept, room = {}, most
   for i = #history, 1, -1 do
     local charge = history[i]
-    charge.units = math.min(charge.units, most)
+    if charge.units > room then charge.units, kept.cut_to = room, most end
     if charge.units > 0 then table.insert(kept, 1, charge) end
-    most = most - charge.units
+    room = room - charge.units
   end
   return kept
 end
 
--- What a longer record hands to a shorter limit. That record keeps times coarsely. A quota takes
--- the latest, so that it grants nothing twice. A limit of under a day takes the earliest, or it
--- would find two hours of a steady client's calls in one. So does a quota, for a time that is not
--- known to a day, or a week would get a month's use. SQL has those days, and raises it.
+-- What a longer record hands to a shorter limit. That record keeps times to 1/60 of its own period.
+-- A quota takes the latest, so that it grants nothing twice. A limit of under a day takes the
+-- earliest, or it would find twelve hours of a steady client's calls in one.
 --
--- Only a quota's window can start in debt. A bucket would take many periods to pay that off.
+-- A bucket takes only what it holds, since a debt would last for many of its periods.
 local function shortened(history, counter)
   for _, charge in ipairs(history) do
-    if charge.early and counter.period < DAY then
-      charge.time = charge.early
-    elseif charge.early and charge.to - charge.from > DAY then
-      charge.time = charge.from
-    end
-    charge.drains_from = nil
+    charge.time, charge.drains_from = counter.period < DAY and charge.early or charge.time, nil
   end
-  local is_bucket = algorithm(counter.kind).redate
-  return (counter.period < DAY or is_bucket) and newest(history, counter.capacity) or history
+  return algorithm(counter.kind).redate and newest(history, counter.capacity) or history
+end
+
+local function offer(source, counter, now)
+  local history = history_of(source, now)
+  return source.period > counter.period and shortened(history, counter) or history
 end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
@@ -110,8 +110,7 @@ function carry.first_record(new, entries, in_force, now, restored)
     end
   end
   for _, source in ipairs(sources(new, entries, in_force, now)) do
-    local history = history_of(source)
-    if source.period > new.period then history = shortened(history, counter) end
+    local history = offer(source, counter, now)
     local units, lasts = used(replay(history, counter, now), counter, now)
     local is_best = units > most or (units == most and lasts > longest)
     local is_in_sql = source.period >= DAY and source.period ~= new.period
@@ -124,12 +123,22 @@ function carry.first_record(new, entries, in_force, now, restored)
 end
 
 local function fuller(quota, other, now)
-  local counter, history = quota.counter, history_of(other)
+  local counter, history = quota.counter, offer(other, quota.counter, now)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
   local trial = counter.kind == SLIDING_LOG and as_window(quota) or counter
   local offered = used(replay(history, trial, now), trial, now)
   if used(quota.record, counter, now) >= offered then return quota.record, quota.moves end
   return take_over(other, history, counter, now)
+end
+
+-- A bucket that took only what it held takes over again when it holds more.
+function carry.take_more(bucket, entries, now)
+  for _, source in ipairs(entries) do
+    if source.family == bucket.family and source.retired > now and source.period > bucket.period then
+      bucket.record, bucket.moves = fuller(bucket, source, now)
+    end
+  end
+  bucket.moves = use('moves').with_cut(bucket.moves, bucket.counter.capacity)
 end
 
 -- One with moves has taken over or been reset already, and credits may have paid for all the use
@@ -163,7 +172,7 @@ end
 
 -- Returns the entry, or nil if it counts nothing any more.
 function carry.retire(entry, now)
-  local history, ends = history_of(entry)
+  local history, ends = history_of(entry, now)
   if ends <= now then return nil end
   if entry.name % KINDS == SLIDING_LOG then
     entry.record, entry.moves = take_over(entry, history, as_window(entry), now)

@@ -39,11 +39,10 @@ local function record(waiting, counter, now, replay)
   if expiry <= now then
     return BLANK
   elseif kind == FIXED_WINDOW and counter.kind == kind then
-    local amend = algorithm(kind).amend  -- its first charge may be as old as the window
-    local _, starts = use('edges')(counter.row, counter.period, now)
-    return amend(amend(BLANK, counter, now, units, 0, expiry), counter, now, 0, starts)
+    local _, starts = use('edges')(counter.row, counter.period, now)  -- its charges may be as old
+    return algorithm(kind).amend(BLANK, counter, now, units, starts, expiry)
   elseif kind == SLIDING_LOG and counter.kind == kind then
-    return algorithm(kind).record(expiry, units, second)
+    return algorithm(kind).record(expiry, units, second, counter.period)
   elseif kind == SLIDING_WINDOW then
     spread(history, third, last - second - gap, older_span)
     spread(history, units, last, second)
@@ -51,8 +50,9 @@ local function record(waiting, counter, now, replay)
     local time = kind == TOKEN_BUCKET and expiry - third or kind == SLIDING_LOG and last or now
     history[1] = {time = time, units = units}
   end
-  local replayed, redate = replay(history, counter, now), algorithm(counter.kind).redate
-  return redate and redate(replayed, nil, 0) or replayed  -- nothing says when it was last empty
+  local replayed, operations = replay(history, counter, now), algorithm(counter.kind)
+  -- Nothing says when a bucket was last empty.
+  return operations.redate and history[1] and operations.backdate(replayed) or replayed
 end
 
 return {entries = entries, record = record}

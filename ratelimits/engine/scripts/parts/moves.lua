@@ -1,8 +1,8 @@
 -- Where a takeover put each charge, so that a refund finds it.
 --
 -- A record keeps times coarsely, so its heir has a charge at another time than the caller knows,
--- and perhaps only a part of it. Moves are stored as a record beside the heir's, with these fields for
--- each, oldest first.
+-- and perhaps only a part of it. Moves are stored as a record beside the heir's. It has the capacity
+-- that the takeover was cut to, or infinity, and then these fields for each move, oldest first.
 --
 --   from, to         when its charges were made
 --   placed, units    where the heir has them, and how many
@@ -10,7 +10,8 @@
 --   drains, left_at  how many a bucket had been losing in each millisecond, and until when
 --   taken_at         the time of the takeover
 
-local HEAD_SIZE = 8
+local HEAD = '<HI6d'
+local HEAD_SIZE = 16
 local MOVE = '<I6I6I6dddI6I6'
 local MOVE_SIZE = 54
 local MOST = 120
@@ -30,7 +31,7 @@ local function read(packed)
   return found
 end
 
-local function pack(list, expiry)
+local function pack(list, expiry, cut_to)
   local packed = ''
   for i = math.max(#list - MOST + 1, 1), #list do
     local move = list[i]
@@ -38,7 +39,16 @@ local function pack(list, expiry)
       MOVE, math.max(move.from, 0), move.to, move.placed, move.units, move.whole, move.drains or 0,
       move.left_at or 0, move.taken_at)
   end
-  return struct.pack(RECORD_HEAD, HEAD_SIZE + #packed, expiry) .. packed
+  return struct.pack(HEAD, HEAD_SIZE + #packed, expiry, cut_to) .. packed
+end
+
+function moves.cut_to(packed)
+  return (select(3, struct.unpack(HEAD, packed)))
+end
+
+function moves.with_cut(packed, capacity)
+  local _, expiry, cut_to = struct.unpack(HEAD, packed)
+  return pack(read(packed), expiry, math.max(cut_to, capacity))
 end
 
 -- For an heir that has taken these charges, each with the fields of a move, from a source whose
@@ -56,7 +66,7 @@ function moves.pack(charges, earlier, now, expiry)
     end
   end
   for _, charge in ipairs(charges) do charge.taken_at, list[#list + 1] = now, charge end
-  return pack(list, expiry)
+  return pack(list, expiry, charges.cut_to or FOREVER)
 end
 
 -- For a refund of units that were charged at `when`. Returns each amendment that the heir needs for
@@ -74,7 +84,7 @@ local function refund(packed, units, when)
       units = when >= move.taken_at and units - found or 0
     end
   end
-  return steps, units, pack(list, (select(2, struct.unpack(RECORD_HEAD, packed))))
+  return steps, units, pack(list, select(2, struct.unpack(HEAD, packed)))
 end
 
 -- As an algorithm's `amend`, for a record that may have `packed` moves. Also returns those.

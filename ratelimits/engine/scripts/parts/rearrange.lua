@@ -94,6 +94,11 @@ return function(key, shape, first_row, last_row, stored, now)
     if entry.anew or not entry.record then
       entry.record, entry.moves =
         use('carry').first_record(entry, found, by_id, now, call.mode == RESTORE)
+    elseif entry.moves and call.mode < RESTORE then
+      if use('moves').cut_to(entry.moves) < entry.counter.capacity then
+        edited = true
+        use('carry').take_more(entry, found, now)
+      end
     end
     if call.afresh then entry.moves = nil end
     by_name[entry.name], rewrite.moves[entry.counter.row] = entry, entry.moves

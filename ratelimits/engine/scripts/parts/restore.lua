@@ -36,11 +36,15 @@ return function(record, counter, now)
     record = operations.amend(record, counter, now, units, ...)
   end
 
-  local function raise_bucket(level, used)
+  local function raise_bucket(used)
+    local level = table.remove(charges)
     local left = level.units - math.max(now - level.time, 0) * counter.amount / period
     local short = math.ceil(left) - used
     if short <= 0 then return end
-    local charged = used == 0 and level.time or operations.history(record, period)[1].time
+    local charged = level.time
+    for _, kept in ipairs(used > 0 and operations.history(record, period) or {}) do
+      if kept.time > level.time then charges[#charges + 1], charged = kept, kept.time end
+    end
     if used == 0 then  -- whole units, from as long ago as it takes the odd part to drain
       record = BLANK
       add(short, math.max(now - math.floor((short - left) * period / counter.amount), 1))
@@ -48,7 +52,7 @@ return function(record, counter, now)
       add(short, 0)
     end
     -- It was lost, and not emptied, so an estimate that is restored can still be given back.
-    record = operations.redate(record, charged, emptied)
+    record = operations.redate(record, period, charges, charged, emptied)
   end
 
   -- Newest first, so that what it has kept is taken to be the newest.
@@ -67,13 +71,13 @@ return function(record, counter, now)
     end
   end
 
-  -- Oldest first. Its own times may be later than the charges', by a slice of each.
+  -- Oldest first. Its own times may be later than the charges' by a slice, and a window's by two.
   local function fill_gaps(used)
-    local older = 0
+    local older, late = 0, counter.kind == SLIDING_LOG and period / 60 or period / 30
     for _, charge in ipairs(charges) do
       if charge.time + period > now then
         older = older + charge.units
-        local part = math.min(owed, older - used + held(charge.time + period + period / 30))
+        local part = math.min(owed, older - used + held(charge.time + period + late))
         if part > 0 then
           add(part, charge.time)
           owed, used = owed - part, used + part
@@ -114,7 +118,7 @@ return function(record, counter, now)
   elseif counter.kind == SLIDING_WINDOW or counter.kind == SLIDING_LOG then
     raise_sliding(used)
   elseif charges[1] and operations.redate then
-    raise_bucket(charges[1], used)
+    raise_bucket(used)
   elseif counter.kind == CREDIT then
     local short = -used
     for _, charge in ipairs(charges) do short = short + charge.units end

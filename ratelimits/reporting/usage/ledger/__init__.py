@@ -140,7 +140,7 @@ class Ledger:
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
             return Restore(
-                [(last, self.bucket.level(self.entries, last))],
+                [*self.entries, (last, self.bucket.level(self.entries, last))],
                 emptied=self.bucket.last_empty(self.entries),
             )
         return Restore(self.entries)

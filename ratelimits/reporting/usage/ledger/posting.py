@@ -12,7 +12,6 @@ from django.db.models import Min
 from ratelimits import models
 from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
-from ratelimits.engine.rates import BUCKETS
 from ratelimits.models import Quota
 from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
@@ -29,7 +28,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
-from ratelimits.reporting.usage.ledger.takeover import room_for, take_over
+from ratelimits.reporting.usage.ledger.takeover import room_for, take_over, takes_more
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -187,8 +186,7 @@ class Books:
         stays_fixed = ledger.is_fixed and counter.rate.algorithm is ledger.counter.rate.algorithm
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
-        was_bucket = ledger.is_bucket and counter.rate.algorithm not in BUCKETS
-        takes_over = is_new or (was_bucket and ledger.debtless_at)  # it may have left some out
+        takes_over = is_new or takes_more(ledger, counter)
         earlier = self._taken_over(ledger, family, spent.beside) if takes_over else []
         terms = billing.note_terms(ledger, spent, units)
         counter = terms.counter

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.rates import BUCKETS
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
+from ratelimits.reporting.usage.ledger.slices import IN_A_PERIOD
 
 
 def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
@@ -23,6 +25,13 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
     if filled.used(at) >= heir.used(at):  # its last algorithm may have left it the same use
         heir.included = _filled_from(source.included, heir, at) if source.included else None
         heir.entries, heir.ends = filled.entries, filled.ends
+
+
+def takes_more(heir: Ledger, terms: Counter) -> bool:
+    """Whether it is a bucket that took only what it held, and has more room on these terms."""
+    rate = terms.rate
+    has_room = rate.algorithm not in BUCKETS or rate.capacity > heir.counter.rate.capacity
+    return bool(heir.debtless_at and heir.is_bucket and has_room)
 
 
 def room_for(heir: Ledger, spent: Spent) -> int:
@@ -42,8 +51,12 @@ def _filled_from(source: Ledger, heir: Ledger, at: int) -> Ledger:
     filled = replace(heir, entries=[[at, 0]], included=None, edits=[], ended=[])
     taken = [entry for entry in source.entries if entry[0] >= heir.begins]
     if taken and source.is_bucket and heir.drains > source.drains:
-        last = max(source.latest, taken[-1][0])  # it drained at its own rate until then
-        taken = heir.bucket.at_level(source.bucket.level(taken, last), last)
+        first, units = taken[-1]
+        last = max(source.latest, first)
+        if heir.period < source.period:
+            taken[-1] = [min(last, first + source.period // IN_A_PERIOD), units]
+        else:  # it drained at its own rate until then
+            taken = heir.bucket.at_level(source.bucket.level(taken, last), last)
     room = heir.counter.rate.capacity if _takes_no_debt(heir, source.counter) else MAX_USED
     excess = sum(units for _, units in taken) - room
     for first, units in taken:
