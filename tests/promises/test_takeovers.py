@@ -334,3 +334,26 @@ def test_a_refusal_in_an_outage_does_not_start_the_next_plan(run):
     run.call_for_one_too_many("middleware")
     run.reserve(4)
     assert len(run.machine.reservations) == 2
+
+
+def test_a_restore_does_not_drain_a_bucket_that_has_been_replaced(run):
+    run.open_an_account(
+        STARTS[4], [([(4, "month", "leaky_bucket")], TOKENS)] * 2, "Europe/Paris", "month"
+    )
+    run.call("admit", 4)
+    run.back_up_redis()
+    run.edit_algorithm(0, "sliding_log")
+    run.stop_redis("from an old dump")
+    run.wait_for_the_end_of("month", early=False)
+    run.start_redis()
+    assert used(run, "month", "sliding_log") == 4
+
+
+def test_a_log_that_is_restored_under_traffic_gets_yesterdays_charge(run):
+    run.begin((25, "month", "sliding_log"))
+    run.charge(1, retried=False)
+    run.wait(DAY)
+    run.lose_redis_under_traffic("emptied", "charge")
+    run.edit_period(1, "hour")
+    run.call("admit", 1)
+    assert used(run, "hour", "sliding_log", meter="tokens") == 12

@@ -1,9 +1,9 @@
 -- A bucket that charges fill, and that drains at amount / period.
 --
 -- Record: the level, the drained part of its next unit (in 1/period), when that was, the
--- amount, when it was last charged, and when it was last found empty. Dates (dates.lua) follow, once
--- it has had two charges since then. It is kept for a period even if it drains sooner, in case the
--- rate is lowered meanwhile.
+-- amount, when it was last charged, and when it was last found empty. Dates (dates.lua) follow,
+-- once it has had two charges since then. It is kept for a period even if it drains sooner, in case
+-- the rate is lowered meanwhile.
 
 local RECORD = '<HI6ddI6I6I6I6'
 local SIZE = 48
@@ -68,7 +68,7 @@ if only_count then return count end
 
 local dates = use('dates')
 
--- The record with other dates, and perhaps other times for its last charge or for when it was empty.
+-- The record with other dates. It may also get other times for `charged` and `emptied`.
 local function with_times(record, dated, charged, emptied)
   local fields = {struct.unpack(RECORD, record)}
   fields[1], fields[7], fields[8] = SIZE + #dated, charged or fields[7], emptied or fields[8]

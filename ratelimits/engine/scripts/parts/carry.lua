@@ -17,8 +17,8 @@ end
 
 -- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
--- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`, since
--- they have drained until then already.
+-- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`,
+-- since they have drained until then already.
 local function history_of(entry, now)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
   for _, charge in ipairs(history) do
@@ -134,7 +134,8 @@ end
 -- A bucket that took only what it held takes over again when it holds more.
 function carry.take_more(bucket, entries, now)
   for _, source in ipairs(entries) do
-    if source.family == bucket.family and source.retired > now and source.period > bucket.period then
+    local is_longer = source.family == bucket.family and source.period > bucket.period
+    if is_longer and source.retired > now then
       bucket.record, bucket.moves = fuller(bucket, source, now)
     end
   end

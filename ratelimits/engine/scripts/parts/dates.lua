@@ -1,6 +1,6 @@
 -- When a record's units were charged, for a limit that takes over from it. A sliding window knows
--- that by itself. The other algorithms end their records with a DATE for each slice of time that has
--- a charge, oldest first. A usual call needs only add_date.lua.
+-- that by itself. The other algorithms end their records with a DATE for each slice of time that
+-- has a charge, oldest first. A usual call needs only add_date.lua.
 
 local add = use('add_date')
 

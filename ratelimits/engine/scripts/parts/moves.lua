@@ -1,8 +1,8 @@
 -- Where a takeover put each charge, so that a refund finds it.
 --
 -- A record keeps times coarsely, so its heir has a charge at another time than the caller knows,
--- and perhaps only a part of it. Moves are stored as a record beside the heir's. It has the capacity
--- that the takeover was cut to, or infinity, and then these fields for each move, oldest first.
+-- and perhaps only a part of it. Moves are stored as a record beside the heir's. It has the
+-- capacity that the takeover was cut to, or infinity, then these fields for each, oldest first.
 --
 --   from, to         when its charges were made
 --   placed, units    where the heir has them, and how many
