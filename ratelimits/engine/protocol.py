@@ -142,7 +142,7 @@ _TEXTS = {
     "HEADER": ">I6I",  # a key's expiry and shape; no MessagePack map starts with its first byte
     "HEADER_END": "10",  # as text, which Redis need not format on each call
     "RECORD_HEAD": "<HI6",  # size, expiry
-    "DATE": "<I4I3I5",  # the Unix second of a slice's first charge, seconds to its last, its units
+    "DATE": "<I4I3I5",  # see scripts/parts/dates.lua
     "BLANK": rf"\{_BLANK_SIZE}" + r"\0" * (_BLANK_SIZE - 1),
 }
 IN_LUA = {

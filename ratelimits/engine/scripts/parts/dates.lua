@@ -1,6 +1,9 @@
 -- When a record's units were charged, for a limit that takes over from it. A sliding window knows
 -- that by itself. The other algorithms end their records with a DATE for each slice of time that
 -- has a charge, oldest first. A usual call needs only add_date.lua.
+--
+-- A DATE has the Unix second of the slice's first charge, the hundredths of a second from there to
+-- its last, and its units.
 
 local add = use('add_date')
 
@@ -46,7 +49,7 @@ function dates.history(packed, total, last)
   local charges = {}
   for at = #packed - DATE_SIZE + 1, 1, -DATE_SIZE do
     local first, span, units = struct.unpack(DATE, packed, at)
-    local time = math.min((first + span) * 1000 + 999, last)
+    local time = math.min(first * 1000 + span * 10, last)
     units = at > 1 and math.min(units, total) or total
     if units > 0 then
       table.insert(charges, 1, {from = math.min(first * 1000, time), time = time, units = units})
