@@ -357,3 +357,31 @@ def test_a_log_that_is_restored_under_traffic_gets_yesterdays_charge(run):
     run.edit_period(1, "hour")
     run.call("admit", 1)
     assert used(run, "hour", "sliding_log", meter="tokens") == 12
+
+
+@pytest.mark.parametrize("lost", [False, True])
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "token_bucket"])
+def test_a_new_amount_does_not_date_a_buckets_use_today(run, algorithm, lost):
+    begin(run, [(120, "month", "token_bucket")], [(10, "day", algorithm)])
+    run.call("admit", 100)
+    run.wait(9 * DAY)
+    run.grant_override(200, HOUR)
+    run.call("admit", 1)
+    run.wait(20)
+    if lost:
+        run.empty_redis()
+    run.change_plan(0)
+    run.call("admit", 1)
+    run.periodic_run(1)
+    assert used(run, "day", algorithm) == 2
+
+
+def test_the_copy_of_a_replaced_log_knows_when_its_slices_began(run):
+    run.begin((25, "day", "sliding_log"), (25, "minute", "leaky_bucket"))
+    run.charge(1, retried=False)
+    run.edit_period(1, "minute")
+    run.wait(60)
+    run.charge(4, retried=False)
+    run.periodic_run(1)
+    run.change_plan(0)
+    assert used(run, "minute", "leaky_bucket", meter="tokens") == 4

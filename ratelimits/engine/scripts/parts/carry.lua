@@ -41,8 +41,13 @@ local function replay(history, counter, now)
   return operations.redate(record, counter.period, history, latest)
 end
 
--- Returns the heir's record, and its moves.
+-- Returns the heir's record, and its moves. A retired log is a sliding window already, and a replay
+-- would forget when its slices began.
 local function take_over(source, history, counter, now)
+  local is_alike = source.period == counter.period and counter.kind == SLIDING_WINDOW
+  if is_alike and source.retired > 0 and source.name % KINDS == SLIDING_LOG then
+    return source.record, source.moves
+  end
   local record = replay(history, counter, now)
   local expiry = math.min(select(2, struct.unpack(RECORD_HEAD, record)), LATEST)
   return record, use('moves').pack(history, source.moves, now, expiry)

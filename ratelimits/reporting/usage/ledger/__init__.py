@@ -54,6 +54,8 @@ class Ledger:
     # The `begins`, `ends` and `share` of a fixed window that another algorithm has interrupted.
     interrupted: tuple[int, int, float] | None = None
     debtless_at: int = 0  # when it took over from a quota that may not put it in debt
+    # A bucket's charges as they were made, once a new rate has left only its level in `entries`.
+    dated: list[list[int]] = field(default_factory=list)
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
     held_since: int | None = None  # a sliding one keeps the entries that such a hold is judged by
@@ -90,7 +92,8 @@ class Ledger:
     def _fields(self) -> list[Any]:
         included = self.included and [self.included.ends, *self.included._fields()]
         edits = [*map(astuple, self.edits)]
-        seldom = [included, self.undated, self.set_aside, edits, self.interrupted, self.debtless_at]
+        seldom: list[Any] = [included, self.undated, self.set_aside, edits, self.interrupted]
+        seldom += [self.debtless_at, self.dated]
         always = [self.begins, self.entries, self.share, self.latest]
         return always + seldom if any(seldom) else always
 
@@ -105,6 +108,10 @@ class Ledger:
     @property
     def slides(self) -> bool:
         return not (self.is_fixed or self.is_bucket)
+
+    @property
+    def charges(self) -> list[list[int]]:
+        return self.dated or self.entries
 
     def follows(self, other: Counter, at: int) -> bool:
         """Whether Redis has given it a charge that this other limit of its family took."""
@@ -140,7 +147,7 @@ class Ledger:
         if self.is_bucket and self.entries:
             last = max(self.latest, self.entries[-1][0])
             return Restore(
-                [*self.entries, (last, self.bucket.level(self.entries, last))],
+                [*self.charges, (last, self.bucket.level(self.entries, last))],
                 emptied=self.bucket.last_empty(self.entries),
             )
         return Restore(self.entries)
@@ -202,11 +209,12 @@ class Ledger:
         self.undated = [entry for entry in self.undated if entry[0] + self.period > at]
         self.set_aside = [entry for entry in self.set_aside if entry[0] + self.period > at]
         earlier: list[list[int]] = []
-        if rate.algorithm is not was.algorithm:
+        stays_bucket = self.is_bucket and rate.algorithm in BUCKETS
+        if rate.algorithm is not was.algorithm and not stays_bucket:
             earlier = self._change_algorithm(counter, at)
-        elif self.is_bucket and rate.amount != was.amount:  # it drained at the old rate until now
+        elif stays_bucket and rate.amount != was.amount:  # it drained at the old rate until now
             level = self.bucket.level(self.entries, at)
-            self.counter = counter
+            self.counter, self.dated = counter, self.charges
             self.entries = self.bucket.at_level(level, at)
         self.counter = counter
         if self.is_fixed:
@@ -221,7 +229,7 @@ class Ledger:
     def _change_algorithm(self, counter: Counter, at: int) -> list[list[int]]:
         """Empties it, and returns what it held. A fixed window that returns in time goes on where
         it left off, as in Redis, whatever the calendar is by then."""
-        earlier = [*self.set_aside, *self.entries]
+        earlier, self.dated = [*self.set_aside, *self.charges], []
         if self.is_fixed:
             self.interrupted = self.begins, self.ends, self.share
         self.begins = min([self.begins, *(first for first, _ in self.set_aside)])
@@ -259,19 +267,24 @@ class Ledger:
             self.entries.insert(0, [opened, 0])
 
     def _add_to_slice(self, at: int, units: int) -> None:
-        width = self._width
-        if self.is_bucket and units > 0 and not self.bucket.level_then(self.entries, at):
+        self.entries = self._with_charge(self.entries, at, units)
+        self.dated = self.dated and self._with_charge(self.dated, at, units)
+        latest = max(self.entries[-1][0], at)
+        lasts = self.bucket.lasts(self.entries, latest) if self.is_bucket else self.period
+        self.ends = latest + lasts
+
+    def _with_charge(self, entries: list[list[int]], at: int, units: int) -> list[list[int]]:
+        """Those that are over a period old are dropped, or joined if a bucket still has some."""
+        width, calendar = self._width, self.counter.calendar
+        if self.is_bucket and units > 0 and not self.bucket.level_then(entries, at):
             # Dated with earlier units, these would seem to have drained while it stood empty.
-            self.entries = slices.split_at(self.entries, at, width, self.counter.calendar)
-        every = slices.with_charge(self.entries, at, units, width, self.counter.calendar)
+            entries = slices.split_at(entries, at, width, calendar)
+        every = slices.with_charge(entries, at, units, width, calendar)
         latest = max(every[-1][0], at)
         needed_at = min(self.held_since or latest, latest) if self.slides else latest
         old = [entry for entry in every if entry[0] + self.period <= needed_at]
-        self.entries, self.ends = every[len(old) :], latest + self.period
-        if self.is_bucket:
-            if old:
-                self.entries[:0] = self.bucket.as_one(old, old[-1][0])
-            self.ends = latest + self.bucket.lasts(self.entries, latest)
+        left = self.bucket.as_one(old, old[-1][0]) if old and self.is_bucket else []
+        return left + every[len(old) :]
 
     @property
     def period(self) -> int:

@@ -16,7 +16,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
     since = heir.begins if heir.is_fixed else max(at - heir.period, heir.begins)
 
     def weight(old: Ledger) -> list[int]:
-        return [sum(n for t, n in old.entries if t >= edge) for edge in (since, heir.begins)]
+        return [sum(n for t, n in old.charges if t >= edge) for edge in (since, heir.begins)]
 
     replaced = (old if old.period > heir.period else old.with_undated() for old in replaced)
     source = max(replaced, key=weight, default=Ledger(heir.counter))
@@ -24,7 +24,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
     heir.debtless_at = at if _takes_no_debt(heir, source.counter) else 0
     if filled.used(at) >= heir.used(at):  # its last algorithm may have left it the same use
         heir.included = _filled_from(source.included, heir, at) if source.included else None
-        heir.entries, heir.ends = filled.entries, filled.ends
+        heir.entries, heir.dated, heir.ends = filled.entries, filled.dated, filled.ends
 
 
 def takes_more(heir: Ledger, terms: Counter) -> bool:
@@ -48,18 +48,19 @@ def _takes_no_debt(heir: Ledger, source: Counter) -> bool:
 
 
 def _filled_from(source: Ledger, heir: Ledger, at: int) -> Ledger:
-    filled = replace(heir, entries=[[at, 0]], included=None, edits=[], ended=[])
-    taken = [entry for entry in source.entries if entry[0] >= heir.begins]
+    filled = replace(heir, entries=[[at, 0]], dated=[], included=None, edits=[], ended=[])
+    taken, dated = [entry for entry in source.charges if entry[0] >= heir.begins], []
     if taken and source.is_bucket and heir.drains > source.drains:
         first, units = taken[-1]
         last = max(source.latest, first)
         if heir.period < source.period:
             taken[-1] = [min(last, first + source.period // IN_A_PERIOD), units]
         else:  # it drained at its own rate until then
-            taken = heir.bucket.at_level(source.bucket.level(taken, last), last)
+            left = source.bucket.level((e for e in source.entries if e[0] >= heir.begins), last)
+            taken, dated = heir.bucket.at_level(left, last), taken
     room = heir.counter.rate.capacity if _takes_no_debt(heir, source.counter) else MAX_USED
     excess = sum(units for _, units in taken) - room
     for first, units in taken:
         filled.add(heir.counter, first, max(units - max(excess, 0), 0))
         excess -= units
-    return filled
+    return replace(filled, dated=dated)
