@@ -385,3 +385,17 @@ def test_the_copy_of_a_replaced_log_knows_when_its_slices_began(run):
     run.periodic_run(1)
     run.change_plan(0)
     assert used(run, "minute", "leaky_bucket", meter="tokens") == 4
+
+
+def test_a_run_during_an_outage_keeps_what_redis_is_owed(run):
+    begin(run, [(10, "hour", "fixed_window")], [(25, "week", "fixed_window")])
+    run.wait(9 * DAY)
+    run.change_plan(0)
+    run.begin_a_slow_call(7)
+    run.freeze_redis("settle", 1)
+    run.call("middleware", 2)
+    run.set_time_zone("America/New_York")
+    run.edit_algorithm(0, "token_bucket")
+    run.periodic_run(1)
+    run.start_redis()
+    assert used(run, "week", "token_bucket") == 9

@@ -97,7 +97,7 @@ def _carry(changed_at: dict[int, datetime]) -> None:
     with Run.lock() as using:
         spent = list(_open_quotas(using, changed_at))
         posting.post(using, spent, {})
-    if spent:
+    if spent and not any(each.owed for each in spent):  # it would put Redis's debts in doubt
         restore.repair()
 
 
