@@ -9,7 +9,7 @@ from enum import IntEnum
 from itertools import starmap
 from typing import NamedTuple
 
-from ratelimits.engine.rates import DAY, HOUR, MINUTE
+from ratelimits.engine.rates import DAY, MINUTE
 
 HIT = 1  # charge if everything fits
 HOLD = 2  # the same, but a bucket may book a turn up to its max_delay ahead
@@ -49,7 +49,7 @@ class Call(NamedTuple):
 class Restore(NamedTuple):
     """Raise one counter until it holds these charges, and read it. A repeat changes nothing."""
 
-    # When and how many units, oldest first. A bucket's end with its level at its last charge.
+    # When and how many units, oldest first. For a bucket, one more follows: its level at the last.
     charges: Sequence[Sequence[float]] = ()
     ends: int = 0  # of a fixed window; 0 for the one that it is in
     share: float = 0  # of the amount, that a fixed window withholds because it is short
@@ -124,7 +124,6 @@ _NUMBERS = {
     **{name: value for name, value in globals().items() if name.isupper() and type(value) is int},
     **{kind.name: kind.value for kind in Kind},
     "MINUTE": MINUTE * 1000,
-    "HOUR": HOUR * 1000,
     "DAY": DAY * 1000,
     "GRACE": 600_000,  # added to expiries under a supplied clock, which may stand still
     "ROW_SIZE": ROW.size + DETAILS.size,
@@ -135,6 +134,8 @@ _NUMBERS = {
     "ENTRY_SIZE": ENTRY.size,
     "HEADER_SIZE": 10,
     "DATE_SIZE": 12,
+    "DATE_STEP": 9,  # milliseconds, so that a second's last step is its last millisecond
+    "DATE_STEPS": 112,  # in a second
 }
 _TEXTS = {
     **{name: value.format for name, value in globals().items() if type(value) is struct.Struct},

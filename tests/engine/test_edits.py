@@ -126,6 +126,39 @@ def test_a_sliding_window_frees_each_charge_a_period_after_it(old, period, step,
     assert used(plan(after)) == [9]
 
 
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+def test_a_charge_just_before_midnight_stays_in_its_day(algorithm, clock):
+    for moment, cost in (("15 13:00", 900), ("15 23:59:59.995", 1), ("16 09:00", 1)):
+        clock.set(at(f"2031-01-{moment}"))
+        run(plan(Rate.parse("3000/month", algorithm=algorithm)), HIT, cost)
+    assert used(plan("500/day")) == [1]
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_log", "token_bucket"])
+@pytest.mark.parametrize(
+    ("old", "new", "pause"),
+    [("month", "hour", 3 * HOUR), ("month", "minute", 3 * HOUR), ("day", "minute", 5 * MINUTE)],
+)
+def test_a_short_limit_takes_over_the_latest_calls(algorithm, old, new, pause, clock):
+    longer = plan(Rate.parse(f"300/{old}", algorithm=algorithm))
+    run(longer, HIT, 10)
+    clock.advance(pause)
+    run(longer, HIT, 100)
+    clock.advance(5)
+    assert used(plan(f"200/{new}")) == [100]
+
+
+def test_a_restored_bucket_dates_no_charge_twice(clock):
+    month, first = plan(Rate.parse("120/month", algorithm="token_bucket")), clock.now * 1000
+    clock.advance(9 * DAY)
+    posted = clock.now * 1000
+    run(month, HIT, 10)
+    clock.advance(5)
+    run(month, HIT, 1)
+    restore(month, (first, 100), (posted, 10), (posted, 100 - 36 + 10))
+    assert used(plan("50/day"))[0] in (10, 11)  # SQL has yet to hear of the last
+
+
 def test_a_bucket_drains_a_fixed_windows_charges_from_when_they_were_made(clock):
     clock.set(at("2031-02-01"))
     run(plan("240/day"), HIT, 200)
@@ -135,11 +168,13 @@ def test_a_bucket_drains_a_fixed_windows_charges_from_when_they_were_made(clock)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_dates_do_not_grow_with_the_calls(algorithm, clock):
-    budget = plan(Rate.parse("600/hour", algorithm=algorithm))
+@pytest.mark.parametrize("period", ["hour", "day", "month"])
+def test_dates_do_not_grow_with_the_calls(algorithm, period, clock):
+    rate = Rate.parse(f"600/{period}", algorithm=algorithm)
+    budget = plan(rate)
     for _ in range(4 * 200):
         run(budget, CHARGE, 4)  # which keeps a bucket from emptying
-        clock.advance(18)
+        clock.advance(rate.period / 200)
     assert len(store().command("GET", *budget.keys(store().prefix, ("k",))[:1])) < 1100
 
 

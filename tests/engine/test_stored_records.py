@@ -58,3 +58,10 @@ def test_a_sliding_log_keeps_its_entries(stored, redis_server):
 def test_a_quota_that_sql_had_a_copy_of(algorithm, stored):
     stored(COPIED)
     assert limiter.hit("k", Rate.parse("50/day", algorithm=algorithm)).remaining == 19
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "token_bucket"])
+def test_a_later_edit_keeps_a_count_that_has_no_dates(algorithm, stored):
+    stored(COPIED)
+    limiter.hit("k", "50/day")
+    assert used(Rate.parse("50/day", algorithm=algorithm)) == [31]

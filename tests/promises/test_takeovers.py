@@ -399,3 +399,14 @@ def test_a_run_during_an_outage_keeps_what_redis_is_owed(run):
     run.periodic_run(1)
     run.start_redis()
     assert used(run, "week", "token_bucket") == 9
+
+
+def test_a_restored_bucket_drains_at_a_raised_rate_only_from_its_last_charge(run):
+    begin(run, [(4, "month", "token_bucket")], [(120, "month", "token_bucket")])
+    run.call("admit", 1)
+    run.wait(DAY)
+    run.call("admit", 2)
+    run.empty_redis()
+    run.edit_amount(0, 120)
+    run.call("admit", 2)
+    assert used(run, "month", "token_bucket") == 5

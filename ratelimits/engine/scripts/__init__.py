@@ -19,7 +19,7 @@ amend(record, counter, now, units, when)
 history(record, period)
     Its charges as {time, units}, oldest first, and the time until which it counts any. `time` is
     the latest that a charge can have been made, and `from` is the earliest. A third result may say
-    when the first can have been made.
+    when the first can have been made. A bucket's have more fields, which carry.lua explains.
 """
 
 import re

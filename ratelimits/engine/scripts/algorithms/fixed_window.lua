@@ -60,7 +60,21 @@ end
 
 local function history(record)
   local _, _, _, ends, used, _, first = struct.unpack(RECORD, record)
-  return dates.history(string.sub(record, SIZE + 1), used, ends - 1), ends, first
+  if used == 0 then return {}, ends, first end
+  local dated = string.sub(record, SIZE + 1)
+  local dated_from, units = dates.total(dated)
+  local charges = dates.history(dated, math.min(units, used), ends - 1)
+  if used > units then
+    local time = math.max(dated_from or ends - 1, first)
+    table.insert(charges, 1, {from = first, time = time, units = used - units, undated = true})
+  end
+  return charges, ends, first
+end
+
+-- For a count whose charges may be from any time since its first.
+local function without_dates(record)
+  local _, expiry, starts, ends, used, share, first = struct.unpack(RECORD, record)
+  return pack('', expiry, starts, ends, used, share, first)
 end
 
 local function first_charge(record)
@@ -80,5 +94,5 @@ end
 
 return {
   count = count, amend = amend, history = history, first_charge = first_charge,
-  is_unused = is_unused, backdate = backdate,
+  is_unused = is_unused, backdate = backdate, without_dates = without_dates,
 }

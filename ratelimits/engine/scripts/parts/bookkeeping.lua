@@ -27,8 +27,8 @@ local function count(
   moves, stored, at, now, units, room, max_wait, amount, period, row, _, refunds_newest)
   local call, counter = read_call(), read_counter(row)
   local operations = algorithm(counter.kind)
-  local dated = call.since > 0 and not drains(counter) and counter.kind ~= CONCURRENCY
-  if max_wait < 0 or (call.mode < RESTORE and units >= 0 and not dated) then
+  local is_earlier = call.since > 0 and not drains(counter) and counter.kind ~= CONCURRENCY
+  if max_wait < 0 or (call.mode < RESTORE and units >= 0 and not is_earlier) then
     return operations.count(stored, at, now, units, room, max_wait, amount, period, row)
   end
 

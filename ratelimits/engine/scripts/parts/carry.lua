@@ -11,6 +11,10 @@ local function operations_of(entry)
   return algorithm(kind == SLIDING_LOG and entry.retired > 0 and SLIDING_WINDOW or kind)
 end
 
+local function is_bucket(counter)
+  return counter.kind == TOKEN_BUCKET or counter.kind == LEAKY_BUCKET
+end
+
 local function as_window(log)
   return {kind = SLIDING_WINDOW, period = log.period, amount = FOREVER}
 end
@@ -33,11 +37,11 @@ end
 local function replay(history, counter, now)
   local operations, record, latest = algorithm(counter.kind), BLANK, nil
   for _, charge in ipairs(history) do
-    charge.placed = math.min(operations.redate and charge.drains_from or charge.time, now)
+    charge.placed = math.min(is_bucket(counter) and charge.drains_from or charge.time, now)
     record = operations.amend(record, counter, now, charge.units, charge.placed)
     latest = math.min(charge.time, now)
   end
-  if not (latest and operations.redate) then return record end
+  if not (latest and is_bucket(counter)) then return record end
   return operations.redate(record, counter.period, history, latest)
 end
 
@@ -73,19 +77,23 @@ end
 
 -- What a longer record hands to a shorter limit. That record keeps times to 1/60 of its own period.
 -- A quota takes the latest, so that it grants nothing twice. A limit of under a day takes the
--- earliest, or it would find twelve hours of a steady client's calls in one.
+-- earliest, or it would find twelve hours of a steady client's calls in one. So does any limit for
+-- units that have no date.
 --
 -- A bucket takes only what it holds, since a debt would last for many of its periods.
-local function shortened(history, counter)
+local function shortened(history, counter, now)
+  local recent = {}
   for _, charge in ipairs(history) do
-    charge.time, charge.drains_from = counter.period < DAY and charge.early or charge.time, nil
+    if counter.period < DAY or charge.undated then charge.time = charge.early end
+    charge.drains_from = nil
+    if charge.to + 2 * counter.period > now then recent[#recent + 1] = charge end
   end
-  return algorithm(counter.kind).redate and newest(history, counter.capacity) or history
+  return is_bucket(counter) and newest(history, counter.capacity) or recent
 end
 
 local function offer(source, counter, now)
   local history = history_of(source, now)
-  return source.period > counter.period and shortened(history, counter) or history
+  return source.period > counter.period and shortened(history, counter, now) or history
 end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
@@ -127,12 +135,13 @@ function carry.first_record(new, entries, in_force, now, restored)
   return take_over(best, best_history, counter, now)
 end
 
-local function fuller(quota, other, now)
-  local counter, history = quota.counter, offer(other, quota.counter, now)
+-- The heir's record and moves, or those that it would take from `other` if that holds more.
+local function fuller(heir, other, now)
+  local counter, history = heir.counter, offer(other, heir.counter, now)
   -- A log is tried out as a window, since replaying it would overwrite its sorted set.
-  local trial = counter.kind == SLIDING_LOG and as_window(quota) or counter
+  local trial = counter.kind == SLIDING_LOG and as_window(heir) or counter
   local offered = used(replay(history, trial, now), trial, now)
-  if used(quota.record, counter, now) >= offered then return quota.record, quota.moves end
+  if used(heir.record, counter, now) >= offered then return heir.record, heir.moves end
   return take_over(other, history, counter, now)
 end
 

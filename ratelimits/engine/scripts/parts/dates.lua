@@ -2,8 +2,8 @@
 -- that by itself. The other algorithms end their records with a DATE for each slice of time that
 -- has a charge, oldest first. A usual call needs only add_date.lua.
 --
--- A DATE has the Unix second of the slice's first charge, the hundredths of a second from there to
--- its last, and its units.
+-- A DATE has the Unix second of the slice's first charge, the steps from there to its last, and its
+-- units. Each second has DATE_STEPS of them.
 
 local add = use('add_date')
 
@@ -42,6 +42,13 @@ function dates.of(charges, period)
   return packed
 end
 
+-- The time of the first date, if there is one, and the units of them all.
+function dates.total(packed)
+  local units = 0
+  for at = 1, #packed, DATE_SIZE do units = units + select(3, struct.unpack(DATE, packed, at)) end
+  return packed ~= '' and struct.unpack(DATE, packed) * 1000 or nil, units
+end
+
 -- The newest `total` units, as an algorithm's `history` gives them. None is later than `last`. Any
 -- that have no date are with the oldest, or else at `last`.
 function dates.history(packed, total, last)
@@ -49,7 +56,8 @@ function dates.history(packed, total, last)
   local charges = {}
   for at = #packed - DATE_SIZE + 1, 1, -DATE_SIZE do
     local first, span, units = struct.unpack(DATE, packed, at)
-    local time = math.min(first * 1000 + span * 10, last)
+    local second, steps = first + math.floor(span / DATE_STEPS), span % DATE_STEPS
+    local time = math.min(second * 1000 + steps * DATE_STEP, last)
     units = at > 1 and math.min(units, total) or total
     if units > 0 then
       table.insert(charges, 1, {from = math.min(first * 1000, time), time = time, units = units})

@@ -40,7 +40,8 @@ local function record(waiting, counter, now, replay)
     return BLANK
   elseif kind == FIXED_WINDOW and counter.kind == kind then
     local _, starts = use('edges')(counter.row, counter.period, now)  -- its charges may be as old
-    return algorithm(kind).amend(BLANK, counter, now, units, starts, expiry)
+    local window = algorithm(kind)
+    return window.without_dates(window.amend(BLANK, counter, now, units, starts, expiry))
   elseif kind == SLIDING_LOG and counter.kind == kind then
     return algorithm(kind).record(expiry, units, second, counter.period)
   elseif kind == SLIDING_WINDOW then

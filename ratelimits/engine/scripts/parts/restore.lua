@@ -43,11 +43,14 @@ return function(record, counter, now)
     if short <= 0 then return end
     local charged = level.time
     for _, kept in ipairs(used > 0 and operations.history(record, period) or {}) do
-      if kept.time > level.time then charges[#charges + 1], charged = kept, kept.time end
+      if kept.early > level.time then charges[#charges + 1] = kept end
+      charged = math.max(charged, kept.time)
     end
-    if used == 0 then  -- whole units, from as long ago as it takes the odd part to drain
+    if used == 0 then  -- as its last charge left it: whole units, less an odd part that has drained
+      local whole, at = math.ceil(level.units), math.min(level.time, now)
       record = BLANK
-      add(short, math.max(now - math.floor((short - left) * period / counter.amount), 1))
+      add(whole, math.max(at - math.floor((whole - level.units) * period / counter.amount), 1))
+      record = select(4, look(record, at))
     else
       add(short, 0)
     end

@@ -268,7 +268,8 @@ class Ledger:
 
     def _add_to_slice(self, at: int, units: int) -> None:
         self.entries = self._with_charge(self.entries, at, units)
-        self.dated = self.dated and self._with_charge(self.dated, at, units)
+        dated = self.dated and self._with_charge(self.dated, at, units)
+        self.dated = [] if dated == self.entries else dated
         latest = max(self.entries[-1][0], at)
         lasts = self.bucket.lasts(self.entries, latest) if self.is_bucket else self.period
         self.ends = latest + lasts

@@ -28,7 +28,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
-from ratelimits.reporting.usage.ledger.takeover import room_for, take_over, takes_more
+from ratelimits.reporting.usage.ledger.takeover import has_grown, room_for, take_over
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -186,7 +186,7 @@ class Books:
         stays_fixed = ledger.is_fixed and counter.rate.algorithm is ledger.counter.rate.algorithm
         if stays_fixed and not (is_new or units or spent.held):
             return  # it has nothing to open, and overtakes no charge that is on its way
-        takes_over = is_new or takes_more(ledger, counter)
+        takes_over = is_new or has_grown(ledger, counter)
         earlier = self._taken_over(ledger, family, spent.beside) if takes_over else []
         terms = billing.note_terms(ledger, spent, units)
         counter = terms.counter

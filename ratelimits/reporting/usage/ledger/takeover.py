@@ -27,7 +27,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         heir.entries, heir.dated, heir.ends = filled.entries, filled.dated, filled.ends
 
 
-def takes_more(heir: Ledger, terms: Counter) -> bool:
+def has_grown(heir: Ledger, terms: Counter) -> bool:
     """Whether it is a bucket that took only what it held, and has more room on these terms."""
     rate = terms.rate
     has_room = rate.algorithm not in BUCKETS or rate.capacity > heir.counter.rate.capacity
