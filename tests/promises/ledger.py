@@ -388,7 +388,7 @@ class Ledger:
         return sum(units for at, units in made if at >= self._window(limit, now).starts)
 
     def _rates(self, bucket):
-        """A bucket refills at its new rate from its last call, so any that it has had may apply."""
+        """A new rate begins at a call or a periodic run, so any that it has had may apply."""
         return self._ever[bucket]
 
     def room(self, limit, now):

@@ -134,6 +134,7 @@ class Spent(NamedTuple):
     times: Sequence[Sequence[int]] = ()
     kept: int = 0  # as in Estimate
     reserved_at: int = 0  # as in Charge
+    was_held: bool = False  # it is the end of an Estimate, or the units that one covered
 
 
 class Metered(NamedTuple):

@@ -1,6 +1,7 @@
 """Opening quotas after a change of plan or period, while the old ones still say what was spent.
 
 A month takes over a day's use when it is first charged. With no call that day, this charges it.
+It also charges a bucket whose amount has changed, so that it drains at the new one from then on.
 """
 
 from collections import defaultdict
@@ -16,8 +17,9 @@ from ratelimits.engine.backends.server import Unavailable
 from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import CHARGE
+from ratelimits.engine.rates import BUCKETS, DAY
 from ratelimits.engine.store import store
-from ratelimits.models import Account, APIKey, Membership, PastTerms, Quota, Run
+from ratelimits.models import Account, APIKey, Membership, Override, PastTerms, Quota, Run
 from ratelimits.models.history import moment
 from ratelimits.policy.accounts import all_limits
 from ratelimits.policy.callers import read_accounts
@@ -45,7 +47,7 @@ _SUBJECTS: tuple[tuple[Kind, Any, str, str], ...] = (
 def carry_use() -> None:
     """Call it once the waiting batches are stored, and before ended quotas are pruned."""
     carry_across_plans()
-    _carry_subjects(_left_by_edits())
+    _carry_subjects(_buckets_with_new_amounts() | _left_by_edits())
 
 
 def carry_across_plans() -> None:
@@ -79,6 +81,23 @@ def _left_by_edits() -> dict[str, datetime]:
         subject: min(now, ends_at - timedelta(milliseconds=1))
         for subject, pk, counter, ends_at in rows.exclude(digest=None)
         if pk not in limits or limits[pk].rate.period != counter_of(counter).rate.period
+    }
+
+
+def _buckets_with_new_amounts() -> dict[str, datetime]:
+    """The subjects that may have one. It drains at its old amount until it is charged."""
+    now, limits = moment(clock.now()), policy().current().limit_by_id
+    quotas = {pk: limit.rate for pk, limit in limits.items() if pk and limit.rate.period >= DAY}
+    buckets = {pk: rate for pk, rate in quotas.items() if rate.algorithm in BUCKETS}
+    if not buckets:
+        return {}
+    overrides = Override.objects.lasting_past(now).filter(starts_at__lte=now)
+    overridden = _owners(list(overrides.values_list("account", flat=True).distinct()))
+    running = Quota.objects.filter(limit_id__in=list(buckets), ends_at__gt=now).exclude(digest=None)
+    return {
+        subject: now
+        for subject, pk, counter in running.values_list("subject", "limit_id", "counter")
+        if subject in overridden or counter_of(counter).rate.amount != buckets[pk].amount
     }
 
 
@@ -146,6 +165,8 @@ def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime, now: date
     if row.ends_at <= now:  # so it takes over from any that has been charged since
         return int(now.timestamp() * 1000)
     ledger = Ledger.of(row)
+    if ledger.is_bucket and ledger.counter.rate.amount != quota.rate.amount:
+        return max(int(now.timestamp() * 1000), ledger.latest)  # as Redis is about to
     is_same = ledger.counter.rate.algorithm is quota.rate.algorithm
     return None if is_same else max(at, ledger.latest)
 

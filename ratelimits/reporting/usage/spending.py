@@ -32,6 +32,7 @@ def _held(estimate: Estimate, turn: int) -> Iterator[Spent]:
         if is_recorded(subject):
             own = (n for c, n in kept if (c.group, c.id) == (counter.group, counter.id))
             end = quota._replace(told=int(told), owed=owed, unused=unused, kept=max(own, default=0))
+            end = end._replace(was_held=units < 0)
             yield end._replace(
                 held=True, subjects=[subject], units=[units], first=int(at), turn=turn
             )
@@ -79,6 +80,7 @@ class Spending:
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
         for _, quota, subject in _followed(charge.counted):
             quota = quota._replace(owed=charge.owed, turn=turn, reserved_at=int(charge.reserved_at))
+            quota = quota._replace(was_held=bool(charge.estimate))
             for amount in charge.amounts:
                 self.add(quota, amount[0], [(subject, [amount])], exact)
         if charge.extra:

@@ -1,9 +1,12 @@
 -- A bucket that charges fill, and that drains at amount / period.
 --
 -- Record: the level, the drained part of its next unit (in 1/period), when that was, the
--- amount, when it was last charged, and when it was last found empty. Dates (dates.lua) follow,
--- once it has had two charges since then. It is kept for a period even if it drains sooner, in case
--- the rate is lowered meanwhile.
+-- amount, when it was last charged, and when it was last found empty. It is kept for a period even
+-- if it drains sooner, in case the rate is lowered meanwhile. Dates (dates.lua) follow. A quota has
+-- them for its whole period, and any other once it has had two charges since it was empty.
+--
+-- A quota drains at the amount in its record, since it is charged nothing when that is edited
+-- (carrying.py). Any other takes a new amount to have begun at its last call.
 
 local RECORD = '<HI6ddI6I6I6I6'
 local SIZE = 48
@@ -26,16 +29,19 @@ local function muldiv(a, b, c)
 end
 
 local function count(stored, at, now, units, room, max_wait, amount, period)
-  local size, expiry, level, part, last, _, charged, emptied = struct.unpack(RECORD, stored, at)
+  local size, expiry, level, part, last, its_amount, charged, emptied =
+    struct.unpack(RECORD, stored, at)
+  local is_quota = period >= DAY
   if expiry <= now then
     level, last = 0, now
   elseif now > last then
-    local whole, rest = muldiv(now - last, amount, period)
+    local whole, rest = muldiv(now - last, is_quota and its_amount + 0.0 or amount, period)
     level, part, last = level - whole, part + rest, now
     if part >= period then level, part = level - 1, part - period end
   end
   if level <= 0 then level, part, emptied = 0, 0, last end
-  local dated = level > 0 and string.sub(stored, at + SIZE, at + size - 1) or ''
+  local has_dates = level > 0 or is_quota and expiry > now
+  local dated = has_dates and string.sub(stored, at + SIZE, at + size - 1) or ''
 
   local wait, reset = 0, 0
   if level > room then
@@ -47,13 +53,13 @@ local function count(stored, at, now, units, room, max_wait, amount, period)
     local whole, rest = muldiv(after, period, amount)
     reset = whole + math.ceil((rest - part) / amount)
     if after > level then
-      if level > 0 or now < charged then
+      if level > 0 or is_quota or now < charged then
         local add_date = use('add_date')
         if dated == '' and level > 0 then dated = add_date('', charged, level, period, 0) end
         dated = add_date(dated, now, units, period, 0)
       end
       charged = now > charged and now or charged
-      expiry = now + (reset < period and period or reset < 2^42 and reset or 2^42)
+      expiry = last + (reset < period and period or reset < 2^42 and reset or 2^42)
     end
     if reset > expiry - now then reset = expiry - now end
   else
@@ -78,11 +84,11 @@ end
 -- Units are not given back once the bucket has been empty, since they drained by themselves.
 local function amend(record, counter, now, units, when)
   local amount, _, emptied = select(6, struct.unpack(RECORD, record))
-  if units < 0 and when > 0 and when < emptied then units = 0 end
-  local time = units > 0 and when > 0 and when or now
+  local has_drained = units < 0 and when > 0 and when < emptied
+  local time, added = units > 0 and when > 0 and when or now, has_drained and 0 or units
   amount = counter.amount or amount + 0.0
-  record = select(4, count(record, 1, time, units, FOREVER, 0, amount, counter.period))
-  if units >= 0 then return record end
+  record = select(4, count(record, 1, time, added, FOREVER, 0, amount, counter.period))
+  if units >= 0 or (has_drained and counter.period < DAY) then return record end
   local dated = string.sub(record, SIZE + 1)
   return with_times(record, dates.amend(dated, when > 0 and when or now, units))
 end
@@ -97,10 +103,19 @@ local function backdate(record)
   return with_times(record, string.sub(record, SIZE + 1), nil, 0)
 end
 
-local function history(record, period)
+local function amount_of(record)
+  return select(6, struct.unpack(RECORD, record)) + 0.0
+end
+
+-- Only what is left of its charges, unless a quota is asked for those that have `drained` too.
+local function history(record, period, drained)
   local _, expiry, level, part, last, amount, charged, emptied = struct.unpack(RECORD, record)
+  local dated = expiry > 0 and string.sub(record, SIZE + 1) or ''
+  if drained and period >= DAY then
+    return dates.history(dated, math.max(level, (select(2, dates.total(dated)))), charged), expiry
+  end
   local left_at = last - math.floor(part / math.max(amount, 1))  -- when it had no part drained
-  local charges = dates.history(string.sub(record, SIZE + 1), level, charged)
+  local charges = dates.history(dated, level, charged)
   for _, charge in ipairs(charges) do  -- a refund may come off any that is as new as its charge
     charge.early, charge.from = charge.from, 0
     charge.left_at, charge.drains = left_at, amount / period
@@ -108,4 +123,7 @@ local function history(record, period)
   return charges, expiry, emptied
 end
 
-return {count = count, amend = amend, history = history, redate = redate, backdate = backdate}
+return {
+  count = count, amend = amend, history = history, redate = redate, backdate = backdate,
+  amount_of = amount_of,
+}

@@ -23,8 +23,8 @@ end
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
 -- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`,
 -- since they have drained until then already.
-local function history_of(entry, now)
-  local history, ends, earliest = operations_of(entry).history(entry.record, entry.period)
+local function history_of(entry, now, drained)
+  local history, ends, earliest = operations_of(entry).history(entry.record, entry.period, drained)
   for _, charge in ipairs(history) do
     charge.early, charge.from = charge.early or charge.from, math.max(charge.from, earliest or 0)
     charge.time = math.min(charge.time, now)
@@ -38,8 +38,10 @@ local function replay(history, counter, now)
   local operations, record, latest = algorithm(counter.kind), BLANK, nil
   for _, charge in ipairs(history) do
     charge.placed = math.min(is_bucket(counter) and charge.drains_from or charge.time, now)
-    record = operations.amend(record, counter, now, charge.units, charge.placed)
-    latest = math.min(charge.time, now)
+    if charge.units > 0 then
+      record = operations.amend(record, counter, now, charge.units, charge.placed)
+      latest = math.min(charge.time, now)
+    end
   end
   if not (latest and is_bucket(counter)) then return record end
   return operations.redate(record, counter.period, history, latest)
@@ -63,16 +65,15 @@ local function used(record, counter, now)
   return units, reset
 end
 
--- The newest charges that add up to no more than `most`, which is noted if that leaves any off.
+-- Leaves only the newest units that add up to `most`, which is noted if that leaves any off.
 local function newest(history, most)
-  local kept, room = {}, most
+  local room = most
   for i = #history, 1, -1 do
     local charge = history[i]
-    if charge.units > room then charge.units, kept.cut_to = room, most end
-    if charge.units > 0 then table.insert(kept, 1, charge) end
+    if charge.units > room then charge.units, history.cut_to = room, most end
     room = room - charge.units
   end
-  return kept
+  return history
 end
 
 -- What a longer record hands to a shorter limit. That record keeps times to 1/60 of its own period.
@@ -81,19 +82,18 @@ end
 -- units that have no date.
 --
 -- A bucket takes only what it holds, since a debt would last for many of its periods.
-local function shortened(history, counter, now)
-  local recent = {}
+local function shortened(history, counter)
   for _, charge in ipairs(history) do
     if counter.period < DAY or charge.undated then charge.time = charge.early end
     charge.drains_from = nil
-    if charge.to + 2 * counter.period > now then recent[#recent + 1] = charge end
   end
-  return is_bucket(counter) and newest(history, counter.capacity) or recent
+  return is_bucket(counter) and newest(history, counter.capacity) or history
 end
 
+-- A window counts all that was spent in it, even if a bucket has drained some of that.
 local function offer(source, counter, now)
-  local history = history_of(source, now)
-  return source.period > counter.period and shortened(history, counter, now) or history
+  local history = history_of(source, now, not is_bucket(counter))
+  return source.period > counter.period and shortened(history, counter) or history
 end
 
 -- The records that know of a new counter's window: all with a shorter period, and all that it
@@ -145,15 +145,17 @@ local function fuller(heir, other, now)
   return take_over(other, history, counter, now)
 end
 
--- A bucket that took only what it held takes over again when it holds more.
-function carry.take_more(bucket, entries, now)
-  for _, source in ipairs(entries) do
-    local is_longer = source.family == bucket.family and source.period > bucket.period
-    if is_longer and source.retired > now then
-      bucket.record, bucket.moves = fuller(bucket, source, now)
-    end
-  end
-  bucket.moves = use('moves').with_cut(bucket.moves, bucket.counter.capacity)
+-- A bucket that took only what it held now holds more. It gains what would be left of the rest.
+function carry.take_more(bucket, now)
+  local counter, operations = bucket.counter, algorithm(bucket.counter.kind)
+  local took, takes, moves = use('moves').with_room(bucket.moves, counter.capacity)
+  local amount = math.max(operations.amount_of(bucket.record), 1)
+  local was = {kind = counter.kind, period = counter.period, amount = amount}
+  local left = used(replay(took, was, now), was, now)
+  local more = used(replay(takes, counter, now), counter, now) - left
+  if more <= 0 then return bucket.record, moves end
+  local drained = select(4, use('look')(counter)(bucket.record, now))
+  return operations.amend(drained, counter, now, more, takes[#takes].time), moves
 end
 
 -- One with moves has taken over or been reset already, and credits may have paid for all the use

@@ -2,7 +2,8 @@
 --
 -- A record keeps times coarsely, so its heir has a charge at another time than the caller knows,
 -- and perhaps only a part of it. Moves are stored as a record beside the heir's. It has the
--- capacity that the takeover was cut to, or infinity, then these fields for each, oldest first.
+-- capacity that the last takeover was cut to, or infinity, and how many of the moves are from that
+-- takeover. Each move then has these fields, oldest first.
 --
 --   from, to         when its charges were made
 --   placed, units    where the heir has them, and how many
@@ -10,8 +11,8 @@
 --   drains, left_at  how many a bucket had been losing in each millisecond, and until when
 --   taken_at         the time of the takeover
 
-local HEAD = '<HI6d'
-local HEAD_SIZE = 16
+local HEAD = '<HI6dB'
+local HEAD_SIZE = 17
 local MOVE = '<I6I6I6dddI6I6'
 local MOVE_SIZE = 54
 local MOST = 120
@@ -31,7 +32,7 @@ local function read(packed)
   return found
 end
 
-local function pack(list, expiry, cut_to)
+local function pack(list, expiry, cut_to, own)
   local packed = ''
   for i = math.max(#list - MOST + 1, 1), #list do
     local move = list[i]
@@ -39,16 +40,25 @@ local function pack(list, expiry, cut_to)
       MOVE, math.max(move.from, 0), move.to, move.placed, move.units, move.whole, move.drains or 0,
       move.left_at or 0, move.taken_at)
   end
-  return struct.pack(HEAD, HEAD_SIZE + #packed, expiry, cut_to) .. packed
+  return struct.pack(HEAD, HEAD_SIZE + #packed, expiry, cut_to, math.min(own, MOST)) .. packed
 end
 
 function moves.cut_to(packed)
   return (select(3, struct.unpack(HEAD, packed)))
 end
 
-function moves.with_cut(packed, capacity)
-  local _, expiry, cut_to = struct.unpack(HEAD, packed)
-  return pack(read(packed), expiry, math.max(cut_to, capacity))
+-- The charges that the last takeover gave, those that it gives with this capacity, and the moves.
+function moves.with_room(packed, capacity)
+  local _, expiry, _, own = struct.unpack(HEAD, packed)
+  local list, took, takes, room = read(packed), {}, {}, capacity
+  for i = #list, #list - own + 1, -1 do
+    local move = list[i]
+    table.insert(took, 1, {time = move.placed, units = move.units})
+    move.units = math.min(move.whole, room)
+    table.insert(takes, 1, {time = move.placed, units = move.units})
+    room = room - move.units
+  end
+  return took, takes, pack(list, expiry, capacity, own)
 end
 
 -- For an heir that has taken these charges, each with the fields of a move, from a source whose
@@ -66,7 +76,7 @@ function moves.pack(charges, earlier, now, expiry)
     end
   end
   for _, charge in ipairs(charges) do charge.taken_at, list[#list + 1] = now, charge end
-  return pack(list, expiry, charges.cut_to or FOREVER)
+  return pack(list, expiry, charges.cut_to or FOREVER, #charges)
 end
 
 -- For a refund of units that were charged at `when`. Returns each amendment that the heir needs for

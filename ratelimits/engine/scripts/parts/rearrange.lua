@@ -96,8 +96,7 @@ return function(key, shape, first_row, last_row, stored, now)
         use('carry').first_record(entry, found, by_id, now, call.mode == RESTORE)
     elseif entry.moves and call.mode < RESTORE then
       if use('moves').cut_to(entry.moves) < entry.counter.capacity then
-        edited = true
-        use('carry').take_more(entry, found, now)
+        edited, entry.record, entry.moves = true, use('carry').take_more(entry, now)
       end
     end
     if call.afresh then entry.moves = nil end

@@ -42,6 +42,8 @@ def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
     # An estimate's own terms were posted when it was made, and perhaps others at that instant.
     if spent.held and units:
         begun = at = at - 1
+    elif spent.was_held and ledger.is_bucket:
+        begun = min(begun, at - 1)
     counter = _with_later_terms(ledger, counter, begun)
     counter = replace(counter, rate=ledger.counter.rate) if outlasted else counter
     are_latest, ledger.latest = begun >= ledger.latest, max(ledger.latest, at)
@@ -50,7 +52,7 @@ def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
 
 def _begun(ledger: Ledger, spent: Spent) -> tuple[int, list[Edit]]:
     """When its call began in this window, and the edits since its terms."""
-    if spent.first >= ledger.ends:
+    if spent.first >= ledger.ends and not ledger.is_bucket:
         return spent.first, []
     begun = max(spent.reserved_at, ledger.begins) if spent.reserved_at else spent.first
     return begun, _edits_after(ledger, begun, counter_of(spent.counter).rate.capacity)
