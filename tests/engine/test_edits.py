@@ -103,6 +103,12 @@ def test_a_moment_on_a_small_bucket_refunds_nothing(longer, period, raised, cloc
     assert spend_all(plan(replace(small, **raised))) == 20
 
 
+def test_a_raised_leaky_bucket_takes_the_rest(clock):
+    run(plan("100/month"), HIT, 80)
+    assert not run(plan(Rate.parse("5/day", algorithm="leaky_bucket")), HIT, 1)
+    assert used(plan(Rate.parse("100/day", algorithm="leaky_bucket"))) == [80]
+
+
 @pytest.mark.parametrize("longer", ["month", "year"])
 @pytest.mark.parametrize("algorithm", WINDOWS)
 def test_a_week_takes_over_its_own_days(longer, algorithm, clock):

@@ -12,7 +12,7 @@ end
 
 if only_count then return count end
 
-return {
-  count = count, amend = bucket.amend, history = bucket.history, redate = bucket.redate,
-  backdate = bucket.backdate,
-}
+local operations = {}
+for name, operation in pairs(bucket) do operations[name] = operation end
+operations.count = count
+return operations
