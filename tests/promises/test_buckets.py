@@ -100,3 +100,42 @@ def test_a_raise_brings_back_nothing_that_it_has_drained(site, old):
     account.overrides.create(percent=200, reason="Test")
     wait(site, 4)
     assert used(client) == pytest.approx(15_000, abs=100)
+
+
+@pytest.mark.parametrize("how", ["edit", "override"])
+def test_one_that_was_cut_to_nothing_drains_again_once_that_is_undone(site, how):
+    account = make_account(make_plan(bucket("24000/day")))
+    client = keyed_client(account)
+    assert is_served(client, 24_000)
+    if how == "edit":
+        edit(account, rate="0/day")
+    else:
+        account.overrides.create(percent=0, reason="Test")
+    wait(site, 4)
+    wait(site, HOUR)
+    edit(account, rate="24000/day")
+    account.overrides.all().delete()
+    wait(site, 4)
+    wait(site, 10 * HOUR)
+    assert used(client) == pytest.approx(14_000, abs=5)
+
+
+def test_a_refusal_starts_the_new_amount_so_its_retry_after_is_true(site):
+    account = make_account(make_plan(bucket("100/day", burst=100, per="ip")))
+    client = keyed_client(account)
+    assert is_served(client, 100)
+    edit(account, rate="24000/day")
+    refusal = client.get("/api/middleware/?cost=50")
+    assert refusal["Retry-After"] == "180"
+    site.wait(180)
+    assert is_served(client, 50)
+
+
+def test_a_lowered_one_is_remembered_until_it_has_drained(site):
+    account = make_account(make_plan(bucket("24000/day")))
+    client = keyed_client(account)
+    assert is_served(client, 20_000)
+    edit(account, rate="12000/day")
+    wait(site, 4)
+    wait(site, 30 * HOUR)
+    assert used(client) == pytest.approx(5000, abs=5)

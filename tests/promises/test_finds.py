@@ -647,3 +647,20 @@ def test_a_shorter_heir_gives_back_nothing_that_had_drained_from_a_bucket(run):
     run.change_plan(after=0)
     run.settle(0, retried=False)
     assert run.machine.site.usage(run.machine.account)[Limit("tokens", "hour", "sliding_log")] == 1
+
+
+def test_a_bucket_that_is_restored_under_traffic_dates_no_charge_twice(run):
+    run.begin((25, "week", "leaky_bucket"))
+    run.charge(6, retried=False)
+    run.wait(60)
+    run.lose_redis_under_traffic("emptied", "charge")
+    run.edit_algorithm(1, "sliding_log")
+    run.charge(1, retried=False)
+
+
+def test_a_faster_bucket_takes_over_a_part_of_a_unit_as_it_is(run):
+    run.begin((4, "week", "leaky_bucket"), (120, "week", "token_bucket"))
+    run.charge(6, retried=False)
+    run.wait(DAY)
+    run.charge(1, retried=False)
+    run.change_plan(0)

@@ -40,6 +40,9 @@ local function count(stored, at, now, units, room, max_wait, amount, period)
     if part >= period then level, part = level - 1, part - period end
   end
   if level <= 0 then level, part, emptied = 0, 0, last end
+  if is_quota and amount ~= its_amount and level > 0 then
+    expiry = math.max(last + math.min(math.ceil(level * period / amount), 2^42), charged + period)
+  end
   local has_dates = level > 0 or is_quota and expiry > now
   local dated = has_dates and string.sub(stored, at + SIZE, at + size - 1) or ''
 
@@ -119,6 +122,7 @@ local function history(record, period, drained)
   for _, charge in ipairs(charges) do  -- a refund may come off any that is as new as its charge
     charge.early, charge.from = charge.from, 0
     charge.left_at, charge.drains = left_at, amount / period
+    charge.drains_from, charge.part = last, part / period
   end
   return charges, expiry, emptied
 end

@@ -22,13 +22,13 @@ end
 -- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
 -- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`,
--- since they have drained until then already.
+-- since they have drained until then already, and less the `part` of a unit that had gone.
 local function history_of(entry, now, drained)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period, drained)
   for _, charge in ipairs(history) do
     charge.early, charge.from = charge.early or charge.from, math.max(charge.from, earliest or 0)
     charge.time = math.min(charge.time, now)
-    charge.to, charge.whole, charge.drains_from = charge.time, charge.units, charge.left_at
+    charge.to, charge.whole = charge.time, charge.units
   end
   return history, ends
 end
@@ -37,7 +37,11 @@ end
 local function replay(history, counter, now)
   local operations, record, latest = algorithm(counter.kind), BLANK, nil
   for _, charge in ipairs(history) do
-    charge.placed = math.min(is_bucket(counter) and charge.drains_from or charge.time, now)
+    local time = charge.time
+    if is_bucket(counter) and charge.drains_from then
+      time = charge.drains_from - math.floor(charge.part * counter.period / counter.amount)
+    end
+    charge.placed = math.min(time, now)
     if charge.units > 0 then
       record = operations.amend(record, counter, now, charge.units, charge.placed)
       latest = math.min(charge.time, now)

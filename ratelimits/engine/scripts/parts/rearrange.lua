@@ -31,6 +31,12 @@ local function expiry_of(entry)
   return entry.retired > 0 and entry.retired or select(2, struct.unpack(RECORD_HEAD, entry.record))
 end
 
+-- Whether it is a quota that drains at an amount that has been edited since.
+local function has_another_amount(entry, now)
+  local amount_of = entry.period >= DAY and algorithm(entry.counter.kind).amount_of
+  return amount_of and expiry_of(entry) > now and amount_of(entry.record) ~= entry.counter.amount
+end
+
 -- Returns the entries, the key's expiry and its shape.
 local function parse(stored)
   if string.byte(stored) >= 0x80 then return use('messagepack').entries(stored), UNKNOWN, 0 end
@@ -94,9 +100,12 @@ return function(key, shape, first_row, last_row, stored, now)
     if entry.anew or not entry.record then
       entry.record, entry.moves =
         use('carry').first_record(entry, found, by_id, now, call.mode == RESTORE)
-    elseif entry.moves and call.mode < RESTORE then
-      if use('moves').cut_to(entry.moves) < entry.counter.capacity then
+    elseif call.mode < RESTORE then
+      if entry.moves and use('moves').cut_to(entry.moves) < entry.counter.capacity then
         edited, entry.record, entry.moves = true, use('carry').take_more(entry, now)
+      end
+      if has_another_amount(entry, now) then
+        edited, entry.record = true, select(4, use('look')(entry.counter)(entry.record, now))
       end
     end
     if call.afresh then entry.moves = nil end

@@ -43,7 +43,6 @@ return function(record, counter, now)
     if short <= 0 then return end
     local charged = level.time
     for _, kept in ipairs(used > 0 and operations.history(record, period) or {}) do
-      if kept.early > level.time then charges[#charges + 1] = kept end
       charged = math.max(charged, kept.time)
     end
     if used == 0 then  -- as its last charge left it: whole units, less an odd part that has drained

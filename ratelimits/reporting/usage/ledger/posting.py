@@ -12,6 +12,7 @@ from django.db.models import Min
 from ratelimits import models
 from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
+from ratelimits.engine.rates import BUCKETS
 from ratelimits.models import Quota
 from ratelimits.models.history import moment
 from ratelimits.policy.limits import EffectiveLimits
@@ -87,7 +88,8 @@ def _by_subject(
     charges = defaultdict(list)
     for each in sorted(spent, key=_in_order):
         quota = counter_of(each.counter)
-        if quota.rate.amount or quota.serves_past_amount or quota.billed:
+        drains = quota.rate.algorithm in BUCKETS  # and its ledger has to stop with it
+        if quota.rate.amount or quota.serves_past_amount or quota.billed or drains:
             for subject, units in zip_longest(each.subjects, each.units):
                 if only is None or subject in only:
                     charges[subject].append((each, units))
