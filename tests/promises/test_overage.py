@@ -191,3 +191,31 @@ def test_a_ceiling_beside_daily_overage_warns_by_all_that_it_counts(site, mailou
     assert limiter.admit(make_account(plan, contact_email="it@acme.example"), cost=85)
     site.run_for(2 * periodic.INTERVAL)
     assert sum("85%" in mail.subject or "80%" in mail.subject for mail in mailoutbox) == 1
+
+
+def a_month_after_a_spent_day(site, algorithm, **month):
+    """Its 10 a day became 12 a month once that day was over, and it was served 7 at once."""
+    account = make_account(make_plan({"rate": "10/day", "algorithm": algorithm}))
+    assert limiter.admit(account, cost=10)
+    site.run_for(periodic.INTERVAL)
+    site.wait(2 * DAY)
+    periodic.run()
+    limit = account.plan.limits.get()
+    vars(limit).update(rate="12/month", algorithm="fixed_window", **month)
+    limit.save()
+    assert limiter.admit(account, cost=7)
+    return account
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "token_bucket"])
+def test_a_day_that_is_counted_late_causes_no_overage_where_none_is_sold(site, algorithm):
+    account = a_month_after_a_spent_day(site, algorithm)
+    assert paid(site, account) == (0, 0)
+    assert not limiter.admit(account)
+    site.wait(HOUR)
+    limiter.charge(account, 2)
+    assert paid(site, account) == (0, 2)
+
+
+def test_it_does_where_overage_is_sold(site):
+    assert paid(site, a_month_after_a_spent_day(site, "fixed_window", overage=None)) == (0, 5)

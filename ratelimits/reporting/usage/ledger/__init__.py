@@ -56,6 +56,8 @@ class Ledger:
     debtless_at: int = 0  # when it took over from a quota that may not put it in debt
     # A bucket's charges as they were made, once a new rate has left only its level in `entries`.
     dated: list[list[int]] = field(default_factory=list)
+    # Units that it took from a quota that Redis had forgotten, and when Redis has them at last.
+    unseen: tuple[int, int] | None = None
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
     held_since: int | None = None  # a sliding one keeps the entries that such a hold is judged by
@@ -93,7 +95,7 @@ class Ledger:
         included = self.included and [self.included.ends, *self.included._fields()]
         edits = [*map(astuple, self.edits)]
         seldom: list[Any] = [included, self.undated, self.set_aside, edits, self.interrupted]
-        seldom += [self.debtless_at, self.dated]
+        seldom += [self.debtless_at, self.dated, self.unseen]
         always = [self.begins, self.entries, self.share, self.latest]
         return always + seldom if any(seldom) else always
 

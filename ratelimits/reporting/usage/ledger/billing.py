@@ -96,6 +96,10 @@ def charge(ledger: Ledger, terms: Terms, at: int, units: int, due: Due, drawn: i
     refills = terms.amount and not ledger.is_fixed
     is_debt = refills and terms.counter.overage == 0  # which time pays off
     overage = 0 if is_debt else due.past - drawn
+    if ledger.unseen and terms.counter.overage == 0:  # Redis would have refused, had it known
+        unseen, until = ledger.unseen
+        free = min(overage, unseen) if at < until else 0
+        overage, ledger.unseen = overage - free, (unseen - free, until) if at < until else None
     ledger.add(terms.counter, at, units - drawn)
     ledger.exclude(at, overage)
     payer = f"{terms.counter.id}:{terms.amount}"
