@@ -410,3 +410,27 @@ def test_a_restored_bucket_drains_at_a_raised_rate_only_from_its_last_charge(run
     run.edit_amount(0, 120)
     run.call("admit", 2)
     assert used(run, "month", "token_bucket") == 5
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "sliding_log"])
+@pytest.mark.parametrize("loss", ["none", "after a run", "before any run"])
+def test_a_spent_window_stays_spent_by_a_new_algorithm_that_serves_no_call(run, algorithm, loss):
+    begin(run, [(10, "day", "fixed_window")], [(10, "day", "fixed_window")])
+    run.call("admit", 10)
+    run.edit_algorithm(0, algorithm)
+    run.wait(7 * HOUR)  # past midnight
+    if loss != "before any run":
+        run.periodic_run(1)
+    if loss != "none":
+        run.empty_redis()
+    assert used(run, "day", algorithm) == 10
+
+
+def test_a_restore_gives_a_month_the_day_that_ended_with_only_refusals(run):
+    begin(run, [(10, "day", "fixed_window")], [(10, "day", "fixed_window")])
+    run.call("admit", 10)
+    run.edit_period(0, "month")
+    run.call("admit", 1)
+    run.wait(7 * HOUR)
+    run.empty_redis()
+    assert used(run, "month", "fixed_window") == 10
