@@ -87,7 +87,9 @@ class Budget:
                 for (number, counter), is_whole in zip(numbered, whole, strict=True)
             )
             directory = b"".join(_entry(counter) for _, counter in numbered)
-            shape = zlib.crc32(directory + bytes(whole) + _drains(c for _, c in numbered)) or 1
+            shape = (
+                zlib.crc32(directory + bytes(whole) + _bucket_amounts(c for _, c in numbered)) or 1
+            )
             end = len(spec) + KEY.size + len(rows) + 1
             last_row, next_key = end - ROW.size - DETAILS.size, end + len(directory)
             spec += KEY.pack(self._place(key), shape, last_row, next_key) + rows + directory
@@ -212,7 +214,7 @@ def _kind(counter: Counter) -> Kind:
     return Kind.CREDIT if counter.credit else Kind[counter.rate.algorithm.name]
 
 
-def _drains(counters: Iterable[Counter]) -> bytes:
+def _bucket_amounts(counters: Iterable[Counter]) -> bytes:
     """These are part of a key's shape, so that even a refusal stores a bucket's new amount."""
     rates = (counter.rate for counter in counters if counter.rate.period >= DAY)
     return b"".join(b"%d," % rate.amount for rate in rates if rate.algorithm in BUCKETS)

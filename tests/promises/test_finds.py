@@ -1,4 +1,7 @@
-"""What the state machine has found, each in its shortest form."""
+"""What the state machine has found, each in its shortest form.
+
+The `run` fixture checks the promises after every step, so a test that uses it may need no assert.
+"""
 
 from unittest import mock
 

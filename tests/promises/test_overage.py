@@ -212,10 +212,12 @@ def test_a_day_that_is_counted_late_causes_no_overage_where_none_is_sold(site, a
     account = a_month_after_a_spent_day(site, algorithm)
     assert paid(site, account) == (0, 0)
     assert not limiter.admit(account)
-    site.wait(HOUR)
+    site.wait(1)
     limiter.charge(account, 2)
     assert paid(site, account) == (0, 2)
 
 
-def test_it_does_where_overage_is_sold(site):
-    assert paid(site, a_month_after_a_spent_day(site, "fixed_window", overage=None)) == (0, 5)
+@pytest.mark.parametrize(("cap", "billed"), [(None, 5), (8, 5), (2, 2)])
+def test_a_day_that_is_counted_late_is_billed_only_up_to_the_cap(site, cap, billed):
+    account = a_month_after_a_spent_day(site, "fixed_window", overage=cap)
+    assert paid(site, account) == (0, billed)

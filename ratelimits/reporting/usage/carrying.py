@@ -36,7 +36,7 @@ _AT_ONCE = 500
 _MAX_ROUNDS = 40  # then alerts get their turn
 _PERS = {"account": Kind.ACCOUNT, "key": Kind.KEY, "user": Kind.USER}
 _AHEAD = timedelta(minutes=1)  # so that a run comes before the quota ends
-_RESTORED_IN = 60  # seconds, after Redis has lost data
+_AFTER_LOSS = 60  # seconds for which `carry_restored` also looks at the quotas that have ended
 # For each kind of subject: the model that has it, the field with its id, and that with its account.
 _SUBJECTS: tuple[tuple[Kind, Any, str, str], ...] = (
     (Kind.ACCOUNT, Account, "pk", "id"),
@@ -61,33 +61,35 @@ def carry_across_plans() -> None:
 
 
 def carry_restored() -> None:
-    """A quota is restored on the terms of its last charge. If it has been edited since, its heir
-    may have taken over before the restore, or would take only what a bucket has not drained.
-    One that has ended is not restored at all, though its heir may still count its use."""
+    """After a restore, open the heir of each quota that has a new period or algorithm.
+
+    A restore uses the terms of a quota's last charge, and skips those that have ended. Left alone,
+    the heir would miss that use, or take only what a bucket has not drained.
+    """
     using, now = router.db_for_write(Quota), moment(clock.now())
     restored, limits = checkpoints.current(using), policy().current().limit_by_id
     for dumped in restored.values_list("counter", flat=True).distinct():
         was = counter_of(dumped)
-        if was.limit_id in limits and _counts_otherwise(limits[was.limit_id].rate, was.rate):
+        if was.limit_id in limits and _is_new_kind(limits[was.limit_id].rate, was.rate):
             rows = Quota.objects.filter(digest__in=restored.filter(counter=dumped).values("digest"))
             _carry_subjects(dict.fromkeys(rows.values_list("subject", flat=True), now))
-    if Run.objects.using(using).filter(lost_at__gt=clock.now() - _RESTORED_IN).exists():
+    if Run.objects.using(using).filter(lost_at__gt=clock.now() - _AFTER_LOSS).exists():
         _carry_subjects(_left_by_edits())
 
 
-def _counts_otherwise(rate: Rate, was: Rate) -> bool:
+def _is_new_kind(rate: Rate, was: Rate) -> bool:
     return (rate.algorithm, rate.period) != (was.algorithm, was.period)
 
 
 def _left_by_edits() -> dict[str, datetime]:
-    """The subjects with a quota that is ending, and whose limit counts otherwise or is gone."""
+    """The subjects with a quota that is ending, and whose limit is of a new kind or is gone."""
     now, limits = moment(clock.now()), policy().current().limit_by_id
     ending = Quota.objects.filter(ends_at__range=(Run.last_finished() or moment(0), now + _AHEAD))
     rows = ending.exclude(limit_id=0).values_list("subject", "limit_id", "counter", "ends_at")
     return {
         subject: min(now, ends_at - timedelta(milliseconds=1))
         for subject, pk, counter, ends_at in rows.exclude(digest=None)
-        if pk not in limits or _counts_otherwise(limits[pk].rate, counter_of(counter).rate)
+        if pk not in limits or _is_new_kind(limits[pk].rate, counter_of(counter).rate)
     }
 
 

@@ -5,8 +5,8 @@
 -- if it drains sooner, in case the rate is lowered meanwhile. Dates (dates.lua) follow. A quota has
 -- them for its whole period, and any other once it has had two charges since it was empty.
 --
--- A quota drains at the amount in its record, since it is charged nothing when that is edited
--- (carrying.py). Any other takes a new amount to have begun at its last call.
+-- A quota drains at the amount in its record, until a call, a refusal or carrying.py stores a new
+-- one. Any other takes a new amount to have begun at its last call.
 
 local RECORD = '<HI6ddI6I6I6I6'
 local SIZE = 48

@@ -21,8 +21,8 @@ end
 
 -- Its charges, and the time until which it counts any. They get the fields of a move (moves.lua):
 -- `from`, `to` and `whole` here, and `placed` in `replay`. `time` and `units` are what the heir is
--- to take, which `shortened` may lower. Another bucket takes a bucket's as from `drains_from`,
--- since they have drained until then already, and less the `part` of a unit that had gone.
+-- to take, which `shortened` may lower. A bucket that takes over from another starts to drain
+-- them at `drains_from`, backdated by the `part` of a unit that had drained already.
 local function history_of(entry, now, drained)
   local history, ends, earliest = operations_of(entry).history(entry.record, entry.period, drained)
   for _, charge in ipairs(history) do

@@ -34,7 +34,10 @@ class Window:
 
 @dataclass
 class Ledger:
-    """One subject's use of one quota. Times are Unix milliseconds."""
+    """One subject's use of one quota. Times are Unix milliseconds.
+
+    The fields from `begins` to `unseen` are stored by position, so add new ones after them.
+    """
 
     counter: Counter
     ends: int = 0  # when none of it counts any more
@@ -56,7 +59,8 @@ class Ledger:
     debtless_at: int = 0  # when it took over from a quota that may not put it in debt
     # A bucket's charges as they were made, once a new rate has left only its level in `entries`.
     dated: list[list[int]] = field(default_factory=list)
-    # Units that it took from a quota that Redis had forgotten, and when Redis has them at last.
+    # Units that it took from a quota that Redis had forgotten, and when a repair gave them to
+    # Redis (0 until then). Calls that were served meanwhile are not billed beyond the overage cap.
     unseen: tuple[int, int] | None = None
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice

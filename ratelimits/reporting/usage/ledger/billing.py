@@ -96,10 +96,7 @@ def charge(ledger: Ledger, terms: Terms, at: int, units: int, due: Due, drawn: i
     refills = terms.amount and not ledger.is_fixed
     is_debt = refills and terms.counter.overage == 0  # which time pays off
     overage = 0 if is_debt else due.past - drawn
-    if ledger.unseen and terms.counter.overage == 0:  # Redis would have refused, had it known
-        unseen, until = ledger.unseen
-        free = min(overage, unseen) if at < until else 0
-        overage, ledger.unseen = overage - free, (unseen - free, until) if at < until else None
+    overage -= _waive(ledger, terms.counter.overage, at, units - drawn, overage)
     ledger.add(terms.counter, at, units - drawn)
     ledger.exclude(at, overage)
     payer = f"{terms.counter.id}:{terms.amount}"
@@ -107,6 +104,17 @@ def charge(ledger: Ledger, terms: Terms, at: int, units: int, due: Due, drawn: i
     bill = Bill(drawn, overage, for_later, payer, ledger.spare(at), ledger.begins)
     _note_bill(ledger, terms.outlasted, at, units, bill)
     return bill
+
+
+def _waive(ledger: Ledger, cap: int | None, at: int, units: int, overage: int) -> int:
+    """How much of a charge's overage Redis would have refused, had it known of the unseen units."""
+    unseen, repaired_at = ledger.unseen or (0, 0)
+    if not unseen or cap is None or 0 < repaired_at < at:
+        ledger.unseen = None
+        return 0
+    waived = min(beyond(units, ledger.left(at) + cap), overage, unseen)
+    ledger.unseen = unseen - waived, repaired_at
+    return waived
 
 
 def follow(ledger: Ledger, at: int, units: int, bill: Bill, room: int) -> None:

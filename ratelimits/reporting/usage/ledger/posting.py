@@ -88,8 +88,8 @@ def _by_subject(
     charges = defaultdict(list)
     for each in sorted(spent, key=_in_order):
         quota = counter_of(each.counter)
-        drains = quota.rate.algorithm in BUCKETS  # and its ledger has to stop with it
-        if quota.rate.amount or quota.serves_past_amount or quota.billed or drains:
+        is_bucket = quota.rate.algorithm in BUCKETS  # if it is cut to 0, its ledger stops draining
+        if quota.rate.amount or quota.serves_past_amount or quota.billed or is_bucket:
             for subject, units in zip_longest(each.subjects, each.units):
                 if only is None or subject in only:
                     charges[subject].append((each, units))

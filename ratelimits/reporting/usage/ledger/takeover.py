@@ -3,15 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ratelimits.engine import clock
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.rates import BUCKETS
 from ratelimits.reporting.usage.batches import Spent
 from ratelimits.reporting.usage.ledger import Ledger
 from ratelimits.reporting.usage.ledger.rows import MAX_USED, counter_of
 from ratelimits.reporting.usage.ledger.slices import IN_A_PERIOD
-
-_REPAIRED_IN = 60_000  # milliseconds, after a ledger is posted
 
 
 def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
@@ -29,7 +26,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         heir.included = _filled_from(source.included, heir, at) if source.included else None
         heir.entries, heir.dated, heir.ends = filled.entries, filled.dated, filled.ends
         if heir.counter.billed and filled.used(at) and not source.follows(heir.counter, at):
-            heir.unseen = filled.used(at), int(clock.now() * 1000) + _REPAIRED_IN
+            heir.unseen = filled.used(at), 0
 
 
 def has_grown(heir: Ledger, terms: Counter) -> bool:

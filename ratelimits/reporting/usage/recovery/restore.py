@@ -146,6 +146,9 @@ def _repair(
     inherited = max(reserved - own, 0)
     repaired = Repaired(row, int(decision.at), used, restored, row.owed > 0, matched, inherited)
     row.repair, row.owed = Quota.Repair.NONE, 0
+    if ledger.unseen and not ledger.unseen[1]:
+        ledger.unseen = ledger.unseen[0], repaired.at
+        row.spent = ledger.dump()
     if ledger.counter.credit:
         row.surplus = 0 if restored else row.surplus
     elif not (row.spent and decision.at >= ledger.ends):
