@@ -2,8 +2,10 @@
 
 import pytest
 
+from ratelimits import limiter
 from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR
+from tests.promises.site import RECOVERY
 from tests.support.policy import keyed_client, make_account, make_plan
 
 M = 1_000_000
@@ -139,3 +141,26 @@ def test_a_lowered_one_is_remembered_until_it_has_drained(site):
     wait(site, 4)
     wait(site, 30 * HOUR)
     assert used(client) == pytest.approx(5000, abs=5)
+
+
+@pytest.mark.parametrize(("estimates", "taken"), [([2], 2), ([4, 5], 9), ([7, 7], 10)])
+def test_a_shorter_bucket_keeps_the_reservations_that_it_had_room_for(site, estimates, taken):
+    def plan(slug, rate, **options):
+        return make_plan({"rate": rate, "meter": "tokens", **options}, slug=slug)
+
+    account = make_account(plan("monthly", "120/month"))
+    limiter.charge(account, 30, meter="tokens")
+    wait(site, 8 * DAY)  # long enough for a weekly bucket to drain
+    reservations = [limiter.reserve(account, units, meter="tokens") for units in estimates]
+    site.wait(1)
+    account.change_plan(plan("weekly", "10/week", burst=10))
+    site.wait(1)
+    limiter.charge(account, 12, meter="tokens")
+    site.run_for(periodic.INTERVAL)
+    for reservation, units in zip(reservations, estimates, strict=True):
+        reservation.settle(units)
+    site.run_for(periodic.INTERVAL)
+    assert [quota.used for quota in account.usage()] == [12 + taken]
+    site.redis.client.flushall()
+    site.wait(RECOVERY)
+    assert [quota.used for quota in account.usage()] == [12 + taken]

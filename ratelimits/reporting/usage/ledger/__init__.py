@@ -36,7 +36,7 @@ class Window:
 class Ledger:
     """One subject's use of one quota. Times are Unix milliseconds.
 
-    The fields from `begins` to `unseen` are stored by position, so add new ones after them.
+    The fields from `begins` to `unfilled` are stored by position, so add new ones after them.
     """
 
     counter: Counter
@@ -62,6 +62,7 @@ class Ledger:
     # Units that it took from a quota that Redis had forgotten, and when a repair gave them to
     # Redis (0 until then). Calls that were served meanwhile are not billed beyond the overage cap.
     unseen: tuple[int, int] | None = None
+    unfilled: int = 0  # the room that was left at `debtless_at`, for the calls then under way
     ended: list[Window] = field(default_factory=list)  # since it was read; `past` stores them
     exact: bool = False  # what is added keeps its own time, and joins no slice
     held_since: int | None = None  # a sliding one keeps the entries that such a hold is judged by
@@ -99,7 +100,7 @@ class Ledger:
         included = self.included and [self.included.ends, *self.included._fields()]
         edits = [*map(astuple, self.edits)]
         seldom: list[Any] = [included, self.undated, self.set_aside, edits, self.interrupted]
-        seldom += [self.debtless_at, self.dated, self.unseen]
+        seldom += [self.debtless_at, self.dated, self.unseen, self.unfilled]
         always = [self.begins, self.entries, self.share, self.latest]
         return always + seldom if any(seldom) else always
 

@@ -29,7 +29,7 @@ from ratelimits.reporting.usage.ledger.rows import (
     rows_of,
     write,
 )
-from ratelimits.reporting.usage.ledger.takeover import has_grown, room_for, take_over
+from ratelimits.reporting.usage.ledger.takeover import has_grown, take_over, take_room
 from ratelimits.reporting.usage.upserts import chunks, storable
 
 
@@ -179,7 +179,8 @@ class Books:
                 if self._seen(old).follows(counter, spent.first):
                     self._row(old, "", rebuild=spent.owed and bool(units))
                     ledger = self.ledger(old)
-                    billing.follow(ledger, spent.first, units or 0, bill, room_for(ledger, spent))
+                    room = take_room(ledger, spent, units or 0)
+                    billing.follow(ledger, spent.first, units or 0, bill, room)
 
     def _charge(self, row: Quota, spent: Spent, units: int, family: Mapping[int, Counter]) -> None:
         counter, at = counter_of(spent.counter), spent.first

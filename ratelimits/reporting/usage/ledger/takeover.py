@@ -27,6 +27,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         heir.entries, heir.dated, heir.ends = filled.entries, filled.dated, filled.ends
         if heir.counter.billed and filled.used(at) and not source.follows(heir.counter, at):
             heir.unseen = filled.used(at), 0
+    heir.unfilled = max(heir.left(at), 0) if heir.debtless_at else 0
 
 
 def has_grown(heir: Ledger, terms: Counter) -> bool:
@@ -36,12 +37,13 @@ def has_grown(heir: Ledger, terms: Counter) -> bool:
     return bool(heir.debtless_at and heir.is_bucket and has_room)
 
 
-def room_for(heir: Ledger, spent: Spent) -> int:
-    """The most that it takes of another quota's charge, which may be from before its takeover."""
+def take_room(heir: Ledger, spent: Spent, units: int) -> int:
+    """How many units it takes of another quota's charge, which may be from before its takeover."""
     is_earlier = spent.first <= heir.debtless_at and not spent.reserved_at
     if is_earlier and _takes_no_debt(heir, counter_of(spent.counter)):
-        return max(heir.spare(spent.first), 0)
-    return MAX_USED
+        units = min(units, max(heir.spare(spent.first), heir.unfilled))
+        heir.unfilled = max(heir.unfilled - units, 0)
+    return units
 
 
 def _takes_no_debt(heir: Ledger, source: Counter) -> bool:
