@@ -304,6 +304,7 @@ class Run(models.Model):
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
     unrepaired_at = models.FloatField(db_default=0)  # the same, until every quota is restored
+    quota_kinds = models.TextField(blank=True, db_default="")  # JSON: as usage.carrying last saw
 
     class Meta:
         default_permissions = ()

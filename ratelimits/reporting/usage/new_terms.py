@@ -15,7 +15,7 @@ from ratelimits.models import Account
 from ratelimits.policy.accounts import account_counters
 from ratelimits.policy.cache import SQLUnavailable
 from ratelimits.reporting.usage.batches import Charge
-from ratelimits.reporting.usage.carrying import open_in_redis
+from ratelimits.reporting.usage.opening import open_in_redis
 from ratelimits.reporting.usage.tallies import tallies
 from ratelimits.subjects import Kind
 
