@@ -184,7 +184,7 @@ class Quota(models.Model):
     # As in CallerSlice, or a key, or everyone. Never an address.
     subject = models.CharField(max_length=100, db_index=True)
     name = models.CharField(max_length=200, blank=True)  # only a tenant's
-    plan = models.CharField(max_length=50, blank=True)  # the slug
+    plan = models.CharField(max_length=50, blank=True)  # the slug, at the last charge
     limit = models.CharField(max_length=200, blank=True)
     limit_id = models.PositiveBigIntegerField(default=0)
     amount = models.PositiveBigIntegerField()
@@ -304,7 +304,7 @@ class Run(models.Model):
     evicted_at = models.FloatField(db_default=0)  # Unix time: that was last made good
     lost_at = models.FloatField(db_default=0)  # Unix time: Redis was last found to lack something
     unrepaired_at = models.FloatField(db_default=0)  # the same, until every quota is restored
-    quota_kinds = models.TextField(blank=True, db_default="")  # JSON: as usage.carrying last saw
+    quota_methods = models.TextField(blank=True, db_default="")  # JSON: as usage.carrying last saw
 
     class Meta:
         default_permissions = ()

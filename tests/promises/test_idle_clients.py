@@ -8,7 +8,7 @@ from django.test import Client
 
 from ratelimits import limiter
 from ratelimits.limiter import Tenant
-from ratelimits.models import Account, Limit, Membership
+from ratelimits.models import Account, Alert, AlertRule, Limit, Membership
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import opening
 from tests.promises.ledger import DAY, HOUR
@@ -92,7 +92,11 @@ def test_what_a_refusal_took_over_the_next_morning_outlives_redis(site):
 
 
 def as_a_tenant(request):
-    return Tenant("acme", "daily")
+    return Tenant("acme", request.headers.get("Plan", "daily"))
+
+
+def tenant_on(plan):
+    return Client(headers={"Plan": plan})
 
 
 def with_a_rotated_key(account):
@@ -160,3 +164,78 @@ def test_later_runs_do_not_open_an_edited_bucket_again(site):
     with mock.patch.object(opening, "open_in_redis") as opened:
         wait(site, DAY)
     opened.assert_not_called()
+
+
+def test_an_added_limit_opens_no_empty_month_that_a_new_billing_day_must_wait_for(site):
+    plan = make_plan("300/month")
+    account = make_account(plan)
+    assert limiter.admit(account, cost=10)
+    wait(site, 32 * DAY)  # to 9 April
+    Limit.objects.create(plan=plan, rate="100000/year")
+    wait(site, DAY)
+    edit(account, billing_day=20)
+    assert limiter.admit(account, cost=150)
+    wait(site, 11 * DAY)
+    assert limiter.admit(account, cost=300)
+
+
+def test_an_edit_on_another_meter_leaves_the_latest_day_to_take_over(site):
+    plan = make_plan("10/day", {"rate": "50/day", "meter": "tokens"})
+    account = make_account(plan)
+    assert limiter.admit(account, cost=10)
+    limiter.charge(account, 1, meter="tokens")
+    wait(site, 60 * HOUR)
+    for meter in ("tokens", "cost"):
+        edit(plan.limits.get(meter=meter), rate="12/month")
+        wait(site, periodic.INTERVAL)
+    assert not limiter.admit(account, cost=3)
+
+
+def test_a_month_takes_over_when_it_comes_out_of_shadow(site):
+    plan = make_plan("10/day")
+    account = make_account(plan)
+    assert limiter.admit(account, cost=10)
+    wait(site, 60 * HOUR)
+    month = Limit.objects.create(plan=plan, rate="12/month", shadow=True)
+    wait(site, periodic.INTERVAL)
+    edit(month, shadow=False)
+    wait(site, periodic.INTERVAL)
+    assert not limiter.admit(account, cost=3)
+
+
+@pytest.mark.parametrize("change", ["deleted", "cut", "a limit is added"])
+def test_a_tenants_bucket_is_never_slowed_to_another_plans_rate(site, configure, change):
+    """It is on "pro", and its key's account is on a small plan that is also the default."""
+
+    def plan(slug, amount, **fields):
+        limit = {"rate": f"{amount}/day", "burst": amount, "per": per}
+        return make_plan(limit, slug=slug, **fields)
+
+    per = "key" if change == "a limit is added" else "account"
+    configure(IDENTIFY=f"{__name__}.as_a_tenant")
+    pro, client = plan("pro", 2400), keyed_client(make_account(plan("s", 24, default_for="users")))
+    client.defaults["HTTP_PLAN"] = "pro"
+    assert is_served(client, 2400)
+    wait(site, periodic.INTERVAL)
+    if change == "a limit is added":
+        Limit.objects.create(plan=pro, rate="1000000/month")
+    else:
+        client.defaults["HTTP_PLAN"] = plan("new-pro", 2400).slug
+        pro.delete() if change == "deleted" else edit(pro.limits.get(), rate="24/day")
+    wait(site, 25 * HOUR)
+    wait(site, periodic.INTERVAL)
+    assert is_served(client, 1000)
+
+
+@pytest.mark.parametrize("rate", ["1000/minute", "1000/month"])
+def test_no_alert_is_about_a_plan_that_a_tenant_has_left(site, configure, rate):
+    configure(IDENTIFY=f"{__name__}.as_a_tenant")
+    free, _ = make_plan("10/day", slug="free"), make_plan(rate, slug="pro")
+    AlertRule.objects.create(name="Quotas", kind="quota")
+    assert is_served(tenant_on("free"), 5)
+    wait(site, 60)
+    assert is_served(tenant_on("pro"), 500)
+    wait(site, 30)
+    edit(free.limits.get(), rate="100/week")
+    wait(site, 30)
+    assert not Alert.objects.exists()

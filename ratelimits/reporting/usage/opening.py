@@ -1,10 +1,8 @@
 """Opening subjects' quotas on today's terms, in Redis and in SQL, by charging them nothing."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from copy import copy
 from datetime import datetime
-
-from django.db.models import Q
 
 from ratelimits.engine import clock
 from ratelimits.engine.backends.server import Unavailable
@@ -12,29 +10,30 @@ from ratelimits.engine.budget import Budget
 from ratelimits.engine.counters import Counter
 from ratelimits.engine.protocol import CHARGE
 from ratelimits.engine.store import store
-from ratelimits.models import APIKey, Quota, Run
+from ratelimits.models import Quota, Run
 from ratelimits.models.history import moment
 from ratelimits.policy.accounts import all_limits
-from ratelimits.policy.callers import Caller, Tenant, read_accounts, read_keys, read_users
+from ratelimits.policy.callers import Caller
 from ratelimits.policy.limits import EffectiveLimits, plan_of, subject_of
 from ratelimits.policy.live import policy
 from ratelimits.reporting.usage.batches import Spent, kin, spent_of
 from ratelimits.reporting.usage.ledger import Ledger, posting
 from ratelimits.reporting.usage.ledger.rows import counter_of, place, rows_of
+from ratelimits.reporting.usage.owners import with_callers
 from ratelimits.reporting.usage.recovery import restore
 from ratelimits.reporting.usage.upserts import chunks
-from ratelimits.subjects import Kind, Subject
 
 _AT_ONCE = 400  # subjects
 
 
 def open_quotas(changed_at: Mapping[str, datetime]) -> None:
-    """Each subject comes with the time of its new terms. Repeating it changes nothing."""
+    """Each subject comes with the time of its new terms. One that is open is left as it is."""
     for some in chunks(list(changed_at.items()), _AT_ONCE):
         with Run.lock() as using:
             spent = list(_open_all(using, dict(some)))
             posting.post(using, spent, {})
-        if spent and not any(each.owed for each in spent):  # it would put Redis's debts in doubt
+        # A repair that cannot reach Redis would leave it unknown whether debts had been added.
+        if spent and not any(each.owed for each in spent):
             restore.repair()
 
 
@@ -49,48 +48,45 @@ def open_in_redis(budget: Budget, subject: str) -> bool:
 
 def _open_all(using: str, changed_at: Mapping[str, datetime]) -> Iterator[Spent]:
     """Opens each new quota or window in Redis, and yields the same for its ledger."""
-    stored = {subject: rows for subject, rows in rows_of(using, changed_at).items() if rows}
-    callers, snapshot = _account_callers(using, stored), policy().current()
+    snapshot = policy().current()
     known: dict[object, EffectiveLimits] = {}
-    for subject, rows in stored.items():
-        for group, own in _by_group(rows).items():
-            if not (caller := callers.get(subject) or _on_last_plan(Subject(subject), own)):
-                continue
-            alike = (plan_of(snapshot, caller), caller.variant())
-            limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
-            counters = [
-                counter
-                for counter in limits.budget.counters
-                if counter.group == group
-                and subject in (caller.subject, subject_of(limits.pers[counter.per], caller, ""))
-            ]
-            yield from _open(subject, limits, counters, own, changed_at[subject])
+    for subject, caller, rows in with_callers(using, rows_of(using, changed_at)):
+        alike = (plan_of(snapshot, caller), caller.variant())
+        limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
+        counters = _counters_of(limits, subject, caller, counter_of(rows[0].counter).group)
+        quotas = [counter for counter in counters if counter.is_quota]
+        for counter in quotas:
+            plan = limits.plan.slug if limits.plan else ""
+            spent = spent_of(counter, quotas, plan, limits.label(counter))
+            spent = spent._replace(subjects=[subject], units=[0])
+            if at := _opens_at(using, spent, rows, changed_at[subject]):
+                # With its whole family, so that Redis can tell which limits have been replaced.
+                missed = not open_in_redis(Budget.alone(counter, *kin(counter, counters)), subject)
+                yield spent._replace(first=at, owed=missed)
 
 
-def _open(
-    subject: str,
-    limits: EffectiveLimits,
-    counters: list[Counter],
-    rows: Iterable[Quota],
-    changed_at: datetime,
-) -> Iterator[Spent]:
-    running = {row.digest: row for row in rows if row.ends_at > changed_at}
-    quotas = [counter for counter in counters if counter.is_quota]
-    for counter in quotas:
-        if (at := _opens_at(counter, running.get(place(counter, subject)), changed_at)) is None:
-            continue
-        whole = Budget.alone(counter, *kin(counter, counters))  # or it would replace nothing
-        missed = not open_in_redis(whole, subject)
-        plan = limits.plan.slug if limits.plan else ""
-        spent = spent_of(counter, quotas, plan, limits.label(counter))
-        yield spent._replace(subjects=[subject], units=[0], first=at, owed=missed)
+def _counters_of(
+    limits: EffectiveLimits, subject: str, caller: Caller, group: str
+) -> list[Counter]:
+    """The caller's own subject stands in for a key or user that it lacks, so it may have any."""
+    return [
+        counter
+        for counter in limits.budget.counters
+        if counter.group == group
+        and subject in (caller.subject, subject_of(limits.pers[counter.per], caller, ""))
+    ]
 
 
-def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime) -> int | None:
-    """The Unix millisecond from which its ledger is to count for it. None if it does already."""
-    at, now = int(changed_at.timestamp() * 1000), moment(clock.now())
+def _opens_at(using: str, spent: Spent, rows: list[Quota], changed_at: datetime) -> int | None:
+    """The Unix millisecond at which to open the quota, or None if it needs no opening."""
+    quota, now = counter_of(spent.counter), moment(clock.now())
+    at, running = int(changed_at.timestamp() * 1000), [r for r in rows if r.ends_at > changed_at]
+    row = next((r for r in running if r.digest == place(quota, spent.subjects[0])), None)
     if row is None:
-        return at
+        # An empty window would fix its calendar, and put an end to the last one's use.
+        others = kin(quota, (counter_of(each.counter) for each in running))
+        replaces = any(other.id not in spent.beside for other in others)
+        return at if replaces or _would_inherit(using, spent._replace(first=at), rows) else None
     if row.ends_at <= now:  # so it takes over from any that has been charged since
         return int(now.timestamp() * 1000)
     ledger = Ledger.of(row)
@@ -100,31 +96,7 @@ def _opens_at(quota: Counter, row: Quota | None, changed_at: datetime) -> int | 
     return None if is_same else max(at, ledger.latest)
 
 
-def _by_group(rows: Iterable[Quota]) -> dict[str, list[Quota]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[counter_of(row.counter).group].append(row)
-    return groups
-
-
-def _account_callers(using: str, subjects: Collection[str]) -> dict[str, Caller]:
-    """For those of the subjects that are an account, or one of its keys or members."""
-    accounts, keys, users = (
-        [Subject(subject).id for subject in subjects if kind.holds(subject)]
-        for kind in (Kind.ACCOUNT, Kind.KEY, Kind.USER)
-    )
-    found: dict[str, Caller] = {}
-    for pk, caller in read_accounts(using, [*map(int, accounts)]):
-        found[Kind.ACCOUNT.of(pk)] = caller
-    chains = APIKey.objects.using(using).filter(Q(pk__in=keys) | Q(lineage__in=keys))
-    for digests in chunks([*filter(None, chains.values_list("digest", flat=True))]):
-        found |= {subject_of("key", caller, ""): caller for _, caller in read_keys(using, digests)}
-    return found | {Kind.USER.of(pk): c for pk, c in read_users(using, users) if c.account}
-
-
-def _on_last_plan(subject: Subject, rows: Iterable[Quota]) -> Caller | None:
-    """With no account, only a request says what the plan is. None for a deleted account or key."""
-    if subject.kind in (Kind.ACCOUNT, Kind.KEY):
-        return None
-    last = max(rows, key=lambda row: Ledger.of(row).latest)
-    return Caller(subject, tenant=Tenant(subject.id, last.plan))
+def _would_inherit(using: str, spent: Spent, rows: list[Quota]) -> bool:
+    subject = spent.subjects[0]
+    books = posting.preview(using, {subject: [copy(row) for row in rows]}, [spent])[subject]
+    return books.ledger(counter_of(spent.counter)).used(spent.first) > 0

@@ -66,6 +66,9 @@ def with_counters(rows: Iterable[Quota]) -> Iterator[tuple[Quota, Counter | None
         if row.limit_id not in plan_of:
             continue
         plan = plans.get(plan_of[row.limit_id] or 0)
+        has_left = plan and snapshot.by_slug.get(row.plan, plan) != plan
+        if has_left and not Kind.ACCOUNT.holds(row.subject):
+            continue
         tenant = Tenant("", plan.slug if plan else row.plan)
         caller = owners.get(row.subject) or Caller(Subject(row.subject), tenant=tenant)
         alike = (caller.account.plan_id, caller.variant()) if caller.account else tenant

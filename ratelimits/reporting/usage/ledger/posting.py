@@ -177,7 +177,8 @@ class Books:
                     self.ledger(beside).exclude(spent.first, bill.units)
             for old in (other for other in family.values() if other.id not in spent.beside):
                 if self._seen(old).follows(counter, spent.first):
-                    self._row(old, "", rebuild=spent.owed and bool(units))
+                    row = self._row(old, "", rebuild=spent.owed and bool(units))
+                    row.plan = spent.plan or row.plan
                     ledger = self.ledger(old)
                     room = take_room(ledger, spent, units or 0)
                     billing.follow(ledger, spent.first, units or 0, bill, room)

@@ -9,7 +9,7 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(
             model_name="run",
-            name="quota_kinds",
+            name="quota_methods",
             field=models.TextField(blank=True, db_default=""),
         ),
     ]
