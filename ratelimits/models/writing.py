@@ -42,7 +42,7 @@ def _when_free(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
         with transaction.atomic(connection.alias):
             return execute(sql, *rest)
     (timeout_ms,) = sqlite.execute("PRAGMA busy_timeout").fetchone()
-    deadline = time.monotonic() + timeout_ms / 1000
+    deadline, pause = time.monotonic() + timeout_ms / 1000, 0.02
     sqlite.execute("PRAGMA busy_timeout = 0")
     try:
         while True:
@@ -51,6 +51,7 @@ def _when_free(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
             except OperationalError as error:
                 if str(error) != "database is locked" or time.monotonic() > deadline:
                     raise
-            time.sleep(0.02)
+            time.sleep(pause)
+            pause = min(2 * pause, 0.16)  # each try holds a lock for an instant, so they thin out
     finally:
         sqlite.execute(f"PRAGMA busy_timeout = {timeout_ms}")
