@@ -89,6 +89,10 @@ urlpatterns = [
 ]
 
 
+def is_served(client, cost=1):
+    return client.get(f"/api/middleware/?cost={cost}").status_code == 200
+
+
 class SlowCall:
     """A call that lasts until it is ended. It is false if it was refused."""
 

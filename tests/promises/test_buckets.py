@@ -5,7 +5,7 @@ import pytest
 from ratelimits import limiter
 from ratelimits.reporting import periodic
 from tests.promises.ledger import DAY, HOUR
-from tests.promises.site import RECOVERY
+from tests.promises.site import RECOVERY, is_served
 from tests.support.policy import keyed_client, make_account, make_plan
 
 M = 1_000_000
@@ -17,10 +17,6 @@ def bucket(rate, **more):
 
 def used(client):
     return client.get("/limits/usage/").json()["limits"][0]["used"]
-
-
-def is_served(client, cost):
-    return client.get(f"/api/middleware/?cost={cost}").status_code == 200
 
 
 def wait(site, seconds):

@@ -12,12 +12,8 @@ from ratelimits.models import Account, Alert, AlertRule, Limit, Membership
 from ratelimits.reporting import periodic
 from ratelimits.reporting.usage import opening
 from tests.promises.ledger import DAY, HOUR
-from tests.promises.site import RECOVERY
+from tests.promises.site import RECOVERY, is_served
 from tests.support.policy import keyed_client, make_account, make_plan
-
-
-def is_served(client, cost=1):
-    return client.get(f"/api/middleware/?cost={cost}").status_code == 200
 
 
 def wait(site, seconds):

@@ -55,8 +55,8 @@ def _open_all(using: str, changed_at: Mapping[str, datetime]) -> Iterator[Spent]
         limits = known.get(alike) or known.setdefault(alike, all_limits(snapshot, caller))
         counters = _counters_of(limits, subject, caller, counter_of(rows[0].counter).group)
         quotas = [counter for counter in counters if counter.is_quota]
+        plan = limits.plan.slug if limits.plan else ""
         for counter in quotas:
-            plan = limits.plan.slug if limits.plan else ""
             spent = spent_of(counter, quotas, plan, limits.label(counter))
             spent = spent._replace(subjects=[subject], units=[0])
             if at := _opens_at(using, spent, rows, changed_at[subject]):

@@ -75,8 +75,8 @@ def _read_callers(using: str, subjects: Collection[str]) -> dict[str, Caller]:
         [Subject(subject).id for subject in subjects if kind.holds(subject)]
         for kind in (Kind.ACCOUNT, Kind.KEY, Kind.USER)
     )
-    found: dict[str, Caller] = {}
-    found |= {caller.subject: caller for _, caller in read_accounts(using, [*map(int, accounts)])}
+    owners = read_accounts(using, [*map(int, accounts)])
+    found: dict[str, Caller] = {caller.subject: caller for _, caller in owners}
     chains = APIKey.objects.using(using).filter(Q(pk__in=keys) | Q(lineage__in=keys))
     for digests in chunks([*filter(None, chains.values_list("digest", flat=True))]):
         found |= {subject_of("key", caller, ""): caller for _, caller in read_keys(using, digests)}

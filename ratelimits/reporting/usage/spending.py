@@ -32,10 +32,8 @@ def _held(estimate: Estimate, turn: int) -> Iterator[Spent]:
         if is_recorded(subject):
             own = (n for c, n in kept if (c.group, c.id) == (counter.group, counter.id))
             end = quota._replace(told=int(told), owed=owed, unused=unused, kept=max(own, default=0))
-            end = end._replace(was_held=units < 0)
-            yield end._replace(
-                held=True, subjects=[subject], units=[units], first=int(at), turn=turn
-            )
+            end = end._replace(held=True, was_held=units < 0, first=int(at), turn=turn)
+            yield end._replace(subjects=[subject], units=[units])
 
 
 class Turns:
@@ -78,9 +76,11 @@ class Spending:
     def add_charge(self, charge: Charge, turn: int) -> None:
         """One that may be paid for keeps its own time, since a reset may fall in its minute."""
         exact = any(counter.serves_past_amount for counter, _ in charge.counted)
+        reserved_at, was_held = int(charge.reserved_at), bool(charge.estimate)
         for _, quota, subject in _followed(charge.counted):
-            quota = quota._replace(owed=charge.owed, turn=turn, reserved_at=int(charge.reserved_at))
-            quota = quota._replace(was_held=bool(charge.estimate))
+            quota = quota._replace(
+                owed=charge.owed, turn=turn, reserved_at=reserved_at, was_held=was_held
+            )
             for amount in charge.amounts:
                 self.add(quota, amount[0], [(subject, [amount])], exact)
         if charge.extra:
