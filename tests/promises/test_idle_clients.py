@@ -235,3 +235,19 @@ def test_no_alert_is_about_a_plan_that_a_tenant_has_left(site, configure, rate):
     edit(free.limits.get(), rate="100/week")
     wait(site, 30)
     assert not Alert.objects.exists()
+
+
+@pytest.mark.parametrize("algorithm", ["fixed_window", "sliding_window", "token_bucket"])
+def test_what_a_month_took_from_a_days_earlier_algorithm_outlives_redis(site, algorithm):
+    plan = make_plan({"rate": "100/day", "algorithm": "sliding_window"})
+    account = make_account(plan)
+    assert limiter.admit(account, cost=10)
+    wait(site, 5 * HOUR)  # past midnight, so a fixed day has none of it
+    edit(plan.limits.get(), algorithm="fixed_window")
+    wait(site, HOUR)
+    edit(plan.limits.get(), rate="12/month", algorithm=algorithm)
+    wait(site, periodic.INTERVAL)
+    assert not limiter.admit(account, cost=3)
+    empty_redis(site)
+    assert not limiter.admit(account, cost=3)
+    assert limiter.admit(account, cost=2)

@@ -19,6 +19,7 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         return [sum(n for t, n in old.charges if t >= edge) for edge in (since, heir.begins)]
 
     replaced = (old if old.period > heir.period else old.with_undated() for old in replaced)
+    replaced = (_with_set_aside(old, at) for old in replaced)
     source = max(replaced, key=weight, default=Ledger(heir.counter))
     filled = _filled_from(source, heir, at)
     heir.debtless_at = at if _takes_no_debt(heir, source.counter) else 0
@@ -28,6 +29,13 @@ def take_over(heir: Ledger, replaced: Iterable[Ledger], at: int) -> None:
         if heir.counter.billed and filled.used(at) and not source.follows(heir.counter, at):
             heir.unseen = filled.used(at), 0
     heir.unfilled = max(heir.left(at), 0) if heir.debtless_at else 0
+
+
+def _with_set_aside(old: Ledger, at: int) -> Ledger:
+    """Redis keeps the record of its earlier algorithm for a period, and an heir takes from that."""
+    earlier = [entry for entry in old.set_aside if entry[0] + old.period > at]
+    included = old.included and _with_set_aside(old.included, at)
+    return replace(old, entries=[*earlier, *old.entries], included=included)
 
 
 def has_grown(heir: Ledger, terms: Counter) -> bool:
