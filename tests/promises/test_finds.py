@@ -667,3 +667,24 @@ def test_a_faster_bucket_takes_over_a_part_of_a_unit_as_it_is(run):
     run.wait(DAY)
     run.charge(1, retried=False)
     run.change_plan(0)
+
+
+def test_a_short_bucket_that_took_over_drains_at_a_new_amount_only_from_its_last_call(run):
+    run.begin((10, "hour", "token_bucket"))
+    run.charge(1, retried=False)
+    run.wait(60)
+    run.charge(1, retried=False)
+    run.edit_algorithm(1, "leaky_bucket")
+    run.reserve(7)  # which is refused
+    run.edit_amount(1, 120)
+    run.reserve("one too many")
+
+
+def test_a_hold_from_a_windows_first_instant_brings_back_no_earlier_algorithm(run):
+    run.begin((4, "day", "fixed_window"), (10, "day", "leaky_bucket"))
+    run.wait_for_the_end_of("day", early=False)
+    run.reserve(4, has_ticket=False)
+    run.change_plan(0)
+    run.wait_for_the_end_of("day", early=True)
+    run.charge(2, retried=False)
+    run.empty_redis()

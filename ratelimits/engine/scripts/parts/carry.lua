@@ -48,6 +48,8 @@ local function replay(history, counter, now)
     end
   end
   if not (latest and is_bucket(counter)) then return record end
+  local drained_to = history[#history].drains_from  -- so that a new amount is not backdated too
+  if drained_to then record = select(4, use('look')(counter)(record, math.min(drained_to, now))) end
   return operations.redate(record, counter.period, history, latest)
 end
 

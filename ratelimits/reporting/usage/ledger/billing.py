@@ -44,7 +44,7 @@ def note_terms(ledger: Ledger, spent: Spent, units: int) -> Terms:
         begun = at = at - 1
     elif spent.was_held and ledger.is_bucket:
         begun = min(begun, at - 1)
-    counter = _with_later_terms(ledger, counter, begun)
+    counter = _with_later_terms(ledger, counter, max(begun, min(spent.first, ledger.begins)))
     counter = replace(counter, rate=ledger.counter.rate) if outlasted else counter
     are_latest, ledger.latest = begun >= ledger.latest, max(ledger.latest, at)
     return Terms(counter, amount, outlasted, are_latest)
